@@ -1,0 +1,1 @@
+"""Benchmarks of bayesjax against other samplers. They are not part of the installed package."""
