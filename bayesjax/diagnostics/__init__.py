@@ -1,0 +1,28 @@
+"""Diagnostics of draws with shape (chain, draw, ...), or of pytrees of such arrays.
+
+NumPy input runs in NumPy and compiles nothing; JAX input also works under `jit`.
+"""
+
+from bayesjax.diagnostics.agreement import nested_rhat, rhat, running_rhat
+from bayesjax.diagnostics.correlation import autocorrelation
+from bayesjax.diagnostics.intervals import central_interval, hdi, quantiles
+from bayesjax.diagnostics.precision import ess_bulk, ess_mean, ess_tail, mcse_mean, naive_se
+from bayesjax.diagnostics.transitions import acceptance_rate, divergences, ebfmi
+
+__all__ = [
+    "acceptance_rate",
+    "autocorrelation",
+    "central_interval",
+    "divergences",
+    "ebfmi",
+    "ess_bulk",
+    "ess_mean",
+    "ess_tail",
+    "hdi",
+    "mcse_mean",
+    "naive_se",
+    "nested_rhat",
+    "quantiles",
+    "rhat",
+    "running_rhat",
+]

@@ -1,0 +1,66 @@
+"""Rank normalisation (Vehtari, Gelman, Simpson, Carpenter and Bürkner, 2021)."""
+
+from functools import lru_cache
+from statistics import NormalDist
+
+import numpy as np
+
+from bayesjax.diagnostics.arrays import Array, namespace, pool, running_max, scatter
+
+
+class Ranking:
+    """One sort of (parameter, chain, draw) rows, shared by all that depends on their order."""
+
+    def __init__(self, rows: Array) -> None:
+        self.shape = rows.shape
+        # Tied draws share a score, so their order is free and the faster unstable sort will do.
+        self.ordered, self.origins = _sort(pool(rows), stable=False)
+
+    def scores(self) -> Array:
+        """Each draw's rank as a standard normal quantile."""
+        return self._place(_sorted_scores(self.ordered), self.origins)
+
+    def folded_scores(self) -> Array:
+        """The scores of the distance from the median, which show differences in spread."""
+        xp = namespace(self.ordered)
+        middle = self.ordered.shape[1] // 2  # split chains have an even number of draws
+        median = (self.ordered[:, middle - 1, None] + self.ordered[:, middle, None]) / 2
+        # The distances fall and then rise, so a stable sort is a single merge.
+        distances, origins = _sort(xp.abs(self.ordered - median), stable=True)
+        return self._place(_sorted_scores(distances), self.origins.ravel()[origins])
+
+    def _place(self, scores: Array, origins: Array) -> Array:
+        has_nan = namespace(scores).isnan(self.ordered[:, -1:])
+        spoiled = namespace(scores).where(has_nan, self.ordered[:, -1:], 0)
+        return scatter(scores + spoiled, origins).reshape(self.shape)
+
+
+def _sort(pooled: Array, stable: bool) -> tuple[Array, Array]:
+    """Sorted rows, and where in the flattened input each value came from."""
+    xp = namespace(pooled)
+    count, size = pooled.shape
+    origins = xp.argsort(pooled, axis=-1, stable=stable)
+    origins += size * xp.arange(count)[:, None]
+    return pooled.ravel()[origins], origins
+
+
+def _sorted_scores(ordered: Array) -> Array:
+    """Normal scores of sorted rows, where ties take their average rank."""
+    xp = namespace(ordered)
+    count, size = ordered.shape
+    edge = xp.ones((count, 1), bool)
+    is_boundary = xp.concat([edge, ordered[:, 1:] != ordered[:, :-1], edge], axis=-1)
+    positions = xp.arange(size, dtype=xp.int32)
+    first = running_max(is_boundary[:, :-1] * positions)
+    last_from_end = running_max(is_boundary[:, :0:-1] * positions)[:, ::-1]
+    # The copy keeps the cached table out of JAX traces, which would pin its precision.
+    table = xp.asarray(_score_table(size).astype(ordered.dtype))
+    return xp.take(table, first + (size - 1 - last_from_end))
+
+
+@lru_cache(maxsize=4)
+def _score_table(size: int) -> np.ndarray:
+    """Blom's scores for ranks 1, 1.5, ..., size; scipy.special is too slow to import."""
+    probabilities = (np.arange(size - 1) / 2 + 1 - 3 / 8) / (size + 1 / 4)
+    lower = np.fromiter(map(NormalDist().inv_cdf, probabilities.tolist()), float, size - 1)
+    return np.concatenate([lower, [0.0], -lower[::-1]])
