@@ -1,0 +1,149 @@
+"""Decide for each parameter whether its chains have mixed.
+
+A parameter passes if it meets the usual limits on R-hat and ESS. Among thousands of healthy
+parameters some miss them by chance, so a miss gets a second look with two separate questions:
+do the chains hold enough information, and do they differ by more than that information explains?
+Both use each chain's own autocorrelation. The usual ESS falls when chains disagree, so widening
+a limit by it would excuse any disagreement.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesjax.diagnostics.agreement import variance_ratio
+from bayesjax.diagnostics.arrays import pool, split_chains
+from bayesjax.diagnostics.blocks import map_on_host
+from bayesjax.diagnostics.precision import effective_size
+from bayesjax.diagnostics.ranked import RankedDraws
+
+MAX_RHAT = 1.01
+MIN_ESS = 400
+# One chain among hundreds barely moves R-hat, so its own distance from the rest has a limit, in sd.
+MAX_CHAIN_OFFSET = 0.5
+# Chance may explain a larger R-hat in very short chains, but they are then too short to trust.
+MAX_EXCUSED_RHAT = 1.1
+# The chance that one of the tests below fails some parameter of a healthy run.
+FALSE_ALARMS_PER_TEST = 0.001
+# How far the ESS limit falls, in logs, per standard normal unit of widening.
+ESS_NOISE = 0.2
+# Runs of rejections give one chain's mean heavier tails than a normal has.
+OFFSET_SLACK = 1.3
+
+
+class Finding(IntEnum):
+    MIXED = 0
+    NOT_FINITE = 1
+    CONSTANT = 2
+    FROZEN_CHAIN = 3
+    SEPARATE = 4  # each chain mixes well, somewhere else
+    DISAGREE = 5
+    FEW_DRAWS = 6
+
+
+class Mixing(NamedTuple):
+    """One entry per parameter."""
+
+    finding: np.ndarray
+    rhat: np.ndarray
+    ess: np.ndarray  # the smaller of bulk and tail
+    odd_chain: np.ndarray  # the frozen one, or the furthest from the rest
+    marked_score: np.ndarray  # the mean normal score of the marked draws
+
+
+def assess_mixing(arrays: Sequence[np.ndarray], num_judged: int, marked: np.ndarray) -> Mixing:
+    """Assess every scalar of `arrays`, and locate the draws that (chain, draw) `marked` flags."""
+    positions = np.flatnonzero(split_chains(marked[None]))
+
+    def assess(rows: np.ndarray) -> np.ndarray:
+        ranked = RankedDraws(rows)
+        ess = np.minimum(ranked.ess_bulk, ranked.ess_tail)
+        finding, odd_chain = _classify(rows, ranked, ess, num_judged)
+        marked_score = pool(ranked.scores)[:, positions].sum(axis=-1) / len(positions)
+        return np.column_stack([finding, ranked.rhat, ess, odd_chain, marked_score])
+
+    return Mixing(*map_on_host(assess, arrays).T)
+
+
+def critical_score(num_tests: int) -> float:
+    """What the largest of this many standard normals rarely exceeds."""
+    return -NormalDist().inv_cdf(FALSE_ALARMS_PER_TEST / num_tests)
+
+
+def _classify(
+    rows: np.ndarray, ranked: RankedDraws, ess: np.ndarray, num_judged: int
+) -> tuple[np.ndarray, np.ndarray]:
+    offsets = np.maximum(_chain_offsets(ranked.scores), _chain_offsets(ranked.folded_scores))
+    passes = (ranked.rhat < MAX_RHAT) & (ess > MIN_ESS) & (offsets.max(axis=-1) < MAX_CHAIN_OFFSET)
+    finding = np.full(len(rows), Finding.MIXED)
+    if not passes.all():
+        finding[~passes] = _second_look(ranked, ~passes, num_judged)
+    is_frozen = _frozen_chains(rows, ranked.ordered)
+    lowest, highest = ranked.ordered[:, 0], ranked.ordered[:, -1]
+    finding[is_frozen.any(axis=-1)] = Finding.FROZEN_CHAIN
+    finding[lowest == highest] = Finding.CONSTANT
+    finding[~(np.isfinite(lowest) & np.isfinite(highest))] = Finding.NOT_FINITE
+    return finding, np.where(is_frozen, np.inf, offsets).argmax(axis=-1)
+
+
+def _second_look(ranked: RankedDraws, chosen: np.ndarray, num_judged: int) -> np.ndarray:
+    series = [x[chosen] for x in (ranked.scores, ranked.folded_scores, *ranked.tails)]
+    sizes = [effective_size(x, between_chains=False) for x in series]
+    widening = critical_score(num_judged) - critical_score(1)
+    least = np.min([sizes[0], *sizes[2:]], axis=0)
+    is_enough = least > MIN_ESS * np.exp(-ESS_NOISE * widening)
+    differ = np.any(
+        [_chains_differ(x, size, num_judged) for x, size in zip(series, sizes, strict=True)]
+        + [_one_chain_differs(series[k], sizes[k], num_judged) for k in (0, 1)],
+        axis=0,
+    )
+    is_far = ~(ranked.rhat[chosen] < MAX_EXCUSED_RHAT)
+    return np.select(
+        [differ & is_far & (sizes[0] > MIN_ESS), differ, is_far | ~is_enough],
+        [Finding.SEPARATE, Finding.DISAGREE, Finding.FEW_DRAWS],
+        Finding.MIXED,
+    )
+
+
+def _chains_differ(halves: np.ndarray, size: np.ndarray, num_judged: int) -> np.ndarray:
+    """An F test of the half chains' means, with Paulson's normal approximation."""
+    chains = halves.shape[1]
+    root = np.cbrt(variance_ratio(halves) / _variance_of_mean(size, chains))
+    # Summing autocorrelations leaves the ESS about one degree of freedom per five effective draws.
+    noise_above, noise_below = 2 / (9 * (chains - 1)), 2 / (9 * size / 5)
+    score = (root * (1 - noise_below) - (1 - noise_above)) / np.sqrt(
+        noise_above + root**2 * noise_below
+    )
+    return score > critical_score(num_judged)
+
+
+def _one_chain_differs(halves: np.ndarray, size: np.ndarray, num_judged: int) -> np.ndarray:
+    chains = halves.shape[1] // 2
+    error = np.sqrt(_variance_of_mean(size, 2 * chains) / 2)
+    limit = OFFSET_SLACK * critical_score(2 * chains * num_judged) * error
+    return _chain_offsets(halves).max(axis=-1) > np.maximum(limit, MAX_CHAIN_OFFSET)
+
+
+def _variance_of_mean(size: np.ndarray, chains: int) -> np.ndarray:
+    """For one of `chains` chains that share an ESS of `size`, in units of the draws' variance."""
+    naive = chains / size
+    # Centring a chain on its own mean hides some autocorrelation, the more the shorter it is.
+    return naive * (1 + 6 * naive)
+
+
+def _chain_offsets(halves: np.ndarray) -> np.ndarray:
+    """The distance of each whole chain's mean from the overall mean."""
+    means = halves.reshape(len(halves), halves.shape[1] // 2, -1).mean(axis=-1)
+    return np.abs(means - means.mean(axis=-1, keepdims=True))
+
+
+def _frozen_chains(rows: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Constant chains, unless the parameter is discrete and some other chain moves."""
+    is_still = (rows == rows[..., :1]).all(axis=-1)
+    if not is_still.any():
+        return is_still
+    is_continuous = np.mean(ordered[:, 1:] != ordered[:, :-1], axis=-1) > 0.05
+    return is_still & (is_continuous | is_still.all(axis=-1))[:, None]

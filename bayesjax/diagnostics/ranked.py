@@ -1,0 +1,24 @@
+"""R-hat, bulk ESS and tail ESS together, from one sort."""
+
+import numpy as np
+
+from bayesjax.diagnostics.agreement import rank_rhat
+from bayesjax.diagnostics.arrays import split_chains
+from bayesjax.diagnostics.intervals import sort_draws
+from bayesjax.diagnostics.precision import effective_size, tail_indicators, tail_size
+from bayesjax.diagnostics.ranks import Ranking
+
+
+class RankedDraws:
+    """The three diagnostics of (parameter, chain, draw) rows, and the series behind them."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        ranking = Ranking(split_chains(rows))
+        # Splitting drops the middle of an odd number of draws, but quantiles use them all.
+        self.ordered = sort_draws(rows) if rows.shape[-1] % 2 else ranking.ordered
+        self.scores = ranking.scores()
+        self.folded_scores = ranking.folded_scores()
+        self.tails = tail_indicators(rows, self.ordered)
+        self.rhat = rank_rhat(self.scores, self.folded_scores)
+        self.ess_bulk = effective_size(self.scores)
+        self.ess_tail = tail_size(self.tails)
