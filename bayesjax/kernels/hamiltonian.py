@@ -1,0 +1,206 @@
+"""The trajectory that HMC and NUTS share: begin, advance by one gradient, finish."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.flatten_util import ravel_pytree
+
+from bayesjax.errors import ModelError
+from bayesjax.kernels.base import Info, Kernel, PyTree, State, pytree_dataclass
+from bayesjax.kernels.integrator import Point, Stride, integrate, stride
+from bayesjax.kernels.metrics import Metric
+from bayesjax.kernels.noise import Noise
+
+MAX_ENERGY_ERROR = 1000.0
+MAX_STEP_SHRINK = 8.0
+
+
+class Draw(NamedTuple):
+    """The part of a point that outlives its trajectory."""
+
+    position: jax.Array
+    log_density: jax.Array
+    gradient: jax.Array
+    energy: jax.Array
+
+    @classmethod
+    def at(cls, point: Point, energy: jax.Array) -> "Draw":
+        return cls(point.position, point.log_density, point.gradient, energy)
+
+
+class Path(NamedTuple):
+    """A trajectory under way. `rule` is whatever the kernel needs to stop it and choose a draw."""
+
+    front: Point
+    energy: jax.Array
+    origin: Draw
+    stride: Stride
+    noise: Noise
+    num_steps: jax.Array
+    done: jax.Array
+    rule: Any
+
+    @property
+    def broken(self) -> jax.Array:
+        """Whether the front is invalid, or its energy error too large to go on."""
+        error = self.energy - self.origin.energy
+        return ~(jnp.isfinite(self.energy) & (error < MAX_ENERGY_ERROR))
+
+
+class Choice(NamedTuple):
+    """How a finished path ends."""
+
+    draw: Draw
+    moved: jax.Array
+    acceptance: jax.Array
+    hit_max_steps: jax.Array
+
+
+@pytree_dataclass
+class Hamiltonian(Kernel):
+    """A kernel that follows Hamiltonian dynamics. Subclasses say when to stop and what to keep.
+
+    A share `short_steps` of the transitions use a smaller step, down to an eighth. That frees a
+    chain from a region too curved for the usual step.
+    """
+
+    step_size: jax.Array
+    metric: Metric
+    split: jax.Array
+    short_steps: jax.Array
+
+    @abc.abstractmethod
+    def open_rule(self, path: Path) -> Any:
+        """The first value of `path.rule`."""
+
+    @abc.abstractmethod
+    def apply_rule(self, path: Path) -> Path:
+        """Takes in the point just added to `path`, and sets `path.done`."""
+
+    @abc.abstractmethod
+    def choose(self, path: Path) -> Choice:
+        """The draw of a finished path."""
+
+    def init(self, position: PyTree) -> State:
+        position = _as_floats(position)
+        flat, unravel = ravel_pytree(position)
+        self._check_fits(position, flat.size)
+        log_density, gradient = self._value_and_grad(flat, unravel)
+        return State(position, log_density, unravel(gradient), blank_info(flat.dtype))
+
+    def noise(self, state: State, key: jax.Array) -> Noise:
+        flat, _ = ravel_pytree(state.position)
+        momentum_key, seed_key = jax.random.split(key)
+        return Noise(
+            jax.random.normal(momentum_key, flat.shape, flat.dtype),
+            jax.random.bits(seed_key, dtype=np.uint32),
+        )
+
+    def step(self, state: State, noise: Noise) -> State:
+        path = lax.while_loop(
+            lambda path: ~path.done, lambda path: self.advance(state, path), self.begin(state, noise)
+        )
+        return self.finish(state, path)
+
+    def begin(self, state: State, noise: Noise) -> Path:
+        """A path of no steps, with a fresh momentum."""
+        position, gradient = ravel_pytree(state.position)[0], ravel_pytree(state.gradient)[0]
+        force = self._metric(position.dtype).force(gradient)
+        front = Point(position, state.log_density, gradient, noise.momentum, force)
+        shortened = jnp.minimum(noise.uniform(0) / self.short_steps, 1)
+        step_size = self.step_size * MAX_STEP_SHRINK ** (shortened - 1)
+        energy = front.energy
+        path = Path(
+            front,
+            energy,
+            Draw.at(front, energy),
+            stride(step_size.astype(position.dtype), self.split),
+            noise,
+            num_steps=np.int32(0),
+            done=np.False_,
+            rule=None,
+        )
+        return path._replace(rule=self.open_rule(path))
+
+    def advance(self, state: State, path: Path) -> Path:
+        """Extends `path` by one gradient. Only the structure of `state` matters."""
+        unravel = ravel_pytree(state.position)[1]
+        metric = self._metric(path.energy.dtype)
+        front = integrate(
+            path.front, path.stride, metric, lambda flat: self._value_and_grad(flat, unravel)
+        )
+        path = path._replace(front=front, energy=front.energy, num_steps=path.num_steps + 1)
+        return self.apply_rule(path)
+
+    def finish(self, state: State, path: Path) -> State:
+        """The state that follows `state`, once `path` is done."""
+        unravel = ravel_pytree(state.position)[1]
+        draw, moved, acceptance, hit_max_steps = self.choose(path)
+        out_of_support = ~jnp.isfinite(path.front.log_density)
+        # A NaN gradient far down a divergent path is overflow, not a fault of the model.
+        nan_gradient = jnp.isnan(path.energy) & (
+            -path.front.log_density - path.origin.energy < MAX_ENERGY_ERROR
+        )
+        info = Info(
+            acceptance=acceptance,
+            moved=moved,
+            energy=draw.energy,
+            num_steps=path.num_steps,
+            diverging=path.broken & ~out_of_support & ~nan_gradient,
+            out_of_support=out_of_support,
+            nan_gradient=nan_gradient & ~out_of_support,
+            hit_max_steps=hit_max_steps,
+        )
+        return State(unravel(draw.position), draw.log_density, unravel(draw.gradient), info)
+
+    def _metric(self, dtype: np.dtype) -> Metric:
+        return jax.tree.map(
+            lambda leaf: jnp.asarray(leaf, dtype if _is_float(leaf) else None), self.metric
+        )
+
+    def _value_and_grad(
+        self, flat: jax.Array, unravel: Callable[[jax.Array], PyTree]
+    ) -> tuple[jax.Array, jax.Array]:
+        # A Target's density brings its gradient program along, already traced.
+        function = getattr(self.logdensity, "value_and_grad", None)
+        value, gradient = (function or jax.value_and_grad(self._scalar_density))(unravel(flat))
+        return value.astype(flat.dtype), ravel_pytree(gradient)[0]
+
+    def _scalar_density(self, position: PyTree) -> jax.Array:
+        value = self.logdensity(position)
+        if jnp.shape(value) != ():
+            raise ModelError(
+                f"The log density returned shape {jnp.shape(value)}, not a scalar. Sum its "
+                "terms, and use jax.vmap(kernel.init) for positions with a chain axis."
+            )
+        return value
+
+    def _check_fits(self, position: PyTree, dimension: int) -> None:
+        if dimension == 0:
+            raise ModelError(f"The position {position!r} holds no numbers to sample.")
+        if jnp.shape(self.metric.scale) not in ((), (dimension,)):
+            raise ModelError(
+                f"The metric has {jnp.size(self.metric.scale)} coordinates and the position has "
+                f"{dimension}. Build the metric over the flattened position of one chain."
+            )
+
+
+def blank_info(dtype: np.dtype) -> Info:
+    """The `info` of a state that no transition has led to."""
+    zero, no = np.zeros((), dtype), np.False_
+    return Info(zero, no, zero, np.int32(0), no, no, no, no)
+
+
+def _is_float(leaf: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+
+
+def _as_floats(position: PyTree) -> PyTree:
+    """Integers and Python scalars take the float width of the other leaves."""
+    dtype = jnp.result_type(float, *jax.tree.leaves(position))
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), position)
