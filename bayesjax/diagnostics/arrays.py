@@ -28,7 +28,7 @@ def running_max(x: Array) -> Array:
 def scatter(values: Array, indices: Array) -> Array:
     """Put `values` at flat `indices`, which name every position once."""
     if namespace(values) is np:
-        placed = np.empty(values.size, values.dtype)
+        placed: Array = np.empty(values.size, values.dtype)
         placed[indices] = values
     else:
         placed = jnp.zeros(values.size, values.dtype).at[indices].set(values, unique_indices=True)

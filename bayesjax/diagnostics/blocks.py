@@ -14,16 +14,17 @@ from bayesjax.diagnostics.arrays import Array, namespace
 # Maps float rows of shape (parameter, chain, draw) to (parameter, ...).
 Statistic = Callable[[Array], Array]
 
-HOST_BLOCK_VALUES = 2**16
-DEVICE_BLOCK_VALUES = 2**22
-BLOCKS_PER_THREAD = 4
+HOST_BLOCK_VALUES = 100_000
+# Bounds working memory, on a device and over all threads.
+VALUES_AT_ONCE = 2_000_000
+BLOCKS_PER_THREAD = 2
 MAX_THREADS = 8
 
 
 def map_parameters(statistic: Statistic, x: Array) -> Array:
     """Evaluate `statistic` on (chain, draw, ...) draws; the axes it adds come first."""
     if isinstance(x, np.ndarray):
-        values = map_on_host(statistic, [x])
+        values: Array = map_on_host(statistic, [x])
     elif _is_in_host_memory(x):  # NumPy sorts faster than XLA, and compiles nothing
         values = map_on_host(statistic, [np.asarray(x)])
         values = values.astype(_float_type(x)) if values.dtype.kind == "f" else values
@@ -42,10 +43,11 @@ def map_on_host(statistic: Statistic, arrays: Sequence[np.ndarray]) -> np.ndarra
         with np.errstate(all="ignore"):  # what is undefined comes out as NaN
             return statistic(np.concatenate(pieces, out=rows, casting="unsafe"))
 
-    blocks = list(_blocks(arrays, max(1, HOST_BLOCK_VALUES // max(1, chains * draws))))
+    blocks = list(_blocks(arrays, max(1, HOST_BLOCK_VALUES // (chains * draws))))
     if not blocks:
         return evaluate([np.zeros((1, chains, draws))])[:0]
-    threads = min(_usable_cores(), MAX_THREADS, len(blocks) // BLOCKS_PER_THREAD)
+    affordable = min(MAX_THREADS, VALUES_AT_ONCE // (chains * draws))
+    threads = min(_usable_cores(), affordable, len(blocks) // BLOCKS_PER_THREAD)
     if threads < 2:
         return np.concatenate([evaluate(block) for block in blocks])
     with ThreadPoolExecutor(threads) as executor:
@@ -69,7 +71,7 @@ def _blocks(arrays: Sequence[np.ndarray], size: int) -> Iterator[list[np.ndarray
 
 def _map_on_device(statistic: Statistic, x: jax.Array) -> jax.Array:
     rows = _as_rows(x).astype(_float_type(x))
-    size = max(1, DEVICE_BLOCK_VALUES // (x.shape[0] * x.shape[1]))
+    size = max(1, VALUES_AT_ONCE // (x.shape[0] * x.shape[1]))
     if len(rows) <= size:
         return jax.jit(statistic)(rows)
     return jax.lax.map(lambda row: statistic(row[None])[0], rows, batch_size=size)

@@ -27,11 +27,13 @@ MAX_CHAIN_OFFSET = 0.5
 # Chance may explain a larger R-hat in very short chains, but they are then too short to trust.
 MAX_EXCUSED_RHAT = 1.1
 # The chance that one of the tests below fails some parameter of a healthy run.
-FALSE_ALARMS_PER_TEST = 0.001
+FALSE_ALARMS_PER_TEST = 0.0005
 # How far the ESS limit falls, in logs, per standard normal unit of widening.
-ESS_NOISE = 0.2
+ESS_NOISE = 0.25
+# A half chain with this ESS has explored the region that it is in.
+MIXED_CHAIN_ESS = 10
 # Runs of rejections give one chain's mean heavier tails than a normal has.
-OFFSET_SLACK = 1.3
+OFFSET_SLACK = 1.4
 
 
 class Finding(IntEnum):
@@ -101,8 +103,9 @@ def _second_look(ranked: RankedDraws, chosen: np.ndarray, num_judged: int) -> np
         axis=0,
     )
     is_far = ~(ranked.rhat[chosen] < MAX_EXCUSED_RHAT)
+    each_mixes = sizes[0] > MIXED_CHAIN_ESS * series[0].shape[1]
     return np.select(
-        [differ & is_far & (sizes[0] > MIN_ESS), differ, is_far | ~is_enough],
+        [differ & is_far & each_mixes, differ, is_far | ~is_enough],
         [Finding.SEPARATE, Finding.DISAGREE, Finding.FEW_DRAWS],
         Finding.MIXED,
     )
@@ -110,26 +113,27 @@ def _second_look(ranked: RankedDraws, chosen: np.ndarray, num_judged: int) -> np
 
 def _chains_differ(halves: np.ndarray, size: np.ndarray, num_judged: int) -> np.ndarray:
     """An F test of the half chains' means, with Paulson's normal approximation."""
-    chains = halves.shape[1]
-    root = np.cbrt(variance_ratio(halves) / _variance_of_mean(size, chains))
-    # Summing autocorrelations leaves the ESS about one degree of freedom per five effective draws.
-    noise_above, noise_below = 2 / (9 * (chains - 1)), 2 / (9 * size / 5)
-    score = (root * (1 - noise_below) - (1 - noise_above)) / np.sqrt(
-        noise_above + root**2 * noise_below
-    )
-    return score > critical_score(num_judged)
+    expected = _variance_of_mean(halves, size)
+    root = np.cbrt(variance_ratio(halves) / expected)
+    noise_above = 2 / (9 * (halves.shape[1] - 1))
+    # The ESS has one degree of freedom per five effective draws, and a bias in short chains that
+    # does not average out over many of them.
+    noise_below = 2 / (9 * size / 5) + ((0.1 + np.minimum(expected, 0.1)) / 3) ** 2
+    excess = root * (1 - noise_below) - (1 - noise_above)
+    return excess > critical_score(num_judged) * np.sqrt(noise_above + root**2 * noise_below)
 
 
 def _one_chain_differs(halves: np.ndarray, size: np.ndarray, num_judged: int) -> np.ndarray:
-    chains = halves.shape[1] // 2
-    error = np.sqrt(_variance_of_mean(size, 2 * chains) / 2)
-    limit = OFFSET_SLACK * critical_score(2 * chains * num_judged) * error
+    error = np.sqrt(_variance_of_mean(halves, size) / 2)
+    limit = OFFSET_SLACK * critical_score(halves.shape[1] * num_judged) * error
     return _chain_offsets(halves).max(axis=-1) > np.maximum(limit, MAX_CHAIN_OFFSET)
 
 
-def _variance_of_mean(size: np.ndarray, chains: int) -> np.ndarray:
-    """For one of `chains` chains that share an ESS of `size`, in units of the draws' variance."""
-    naive = chains / size
+def _variance_of_mean(halves: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """For one of the half chains that share an ESS of `size`, in units of the draws' variance."""
+    _, chains, draws = halves.shape
+    # Antithetic draws get no credit: in a short chain they cancel less than their ESS suggests.
+    naive = np.maximum(chains / size, 1 / draws)
     # Centring a chain on its own mean hides some autocorrelation, the more the shorter it is.
     return naive * (1 + 6 * naive)
 

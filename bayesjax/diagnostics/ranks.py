@@ -25,14 +25,21 @@ class Ranking:
         xp = namespace(self.ordered)
         middle = self.ordered.shape[1] // 2  # split chains have an even number of draws
         median = (self.ordered[:, middle - 1, None] + self.ordered[:, middle, None]) / 2
-        # The distances fall and then rise, so a stable sort is a single merge.
-        distances, origins = _sort(xp.abs(self.ordered - median), stable=True)
-        return self._place(_sorted_scores(distances), self.origins.ravel()[origins])
+        # Read outwards, the distances are two rising runs, which a stable sort merely merges.
+        distances, order = _sort(xp.abs(_outwards(self.ordered) - median), stable=True)
+        return self._place(_sorted_scores(distances), _outwards(self.origins).ravel()[order])
 
     def _place(self, scores: Array, origins: Array) -> Array:
-        has_nan = namespace(scores).isnan(self.ordered[:, -1:])
-        spoiled = namespace(scores).where(has_nan, self.ordered[:, -1:], 0)
-        return scatter(scores + spoiled, origins).reshape(self.shape)
+        xp = namespace(scores)
+        largest = self.ordered[:, -1:]  # a NaN sorts last
+        spoiler = xp.where(xp.isnan(largest), largest, 0)
+        return scatter(scores + spoiler, origins).reshape(self.shape)
+
+
+def _outwards(x: Array) -> Array:
+    """Each row from its middle to its start, and then from its middle to its end."""
+    middle = x.shape[1] // 2
+    return namespace(x).concat([x[:, middle - 1 :: -1], x[:, middle:]], axis=-1)
 
 
 def _sort(pooled: Array, stable: bool) -> tuple[Array, Array]:

@@ -116,13 +116,16 @@ def _describe(rows: np.ndarray, probs: np.ndarray) -> np.ndarray:
 
 def _format_row(values: list[float]) -> list[str]:
     mean, sd, *quantiles, mcse, ess_bulk, ess_tail, rhat = values
-    # A heavy tail inflates the sd, and would round the quantiles away.
-    width = quantiles[-1] - quantiles[0]
-    spread = min(sd, width) if width > 0 else sd
+
+    def format_location(value: float) -> str:
+        # A heavy tail inflates the sd, which alone would round the quantiles into each other.
+        gaps = [abs(value - other) for other in quantiles if other != value]
+        return tables.format_to_spread(value, min([sd, *gaps]))
+
     return [
-        tables.format_to_spread(mean, spread),
+        tables.format_to_spread(mean, sd),
         tables.format_significant(sd, tables.SPREAD_DIGITS),
-        *(tables.format_to_spread(quantile, spread) for quantile in quantiles),
+        *map(format_location, quantiles),
         tables.format_significant(mcse, 2),
         f"{ess_bulk:.0f}",
         f"{ess_tail:.0f}",

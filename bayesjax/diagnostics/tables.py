@@ -16,8 +16,9 @@ def format_to_spread(value: float, spread: float) -> str:
     if not (math.isfinite(value) and 0 < spread < math.inf):
         return f"{value:.7g}"
     place = _exponent(spread) - SPREAD_DIGITS + 1
-    if -6 <= place <= 3 and abs(value) < 1e12:
-        return f"{value:z.{max(0, -place)}f}"
+    finest_place = -6 if abs(value) < 1e-3 else -15
+    if finest_place <= place <= 3 and abs(value) < 1e12:
+        return _fixed(value, place)
     digits = _exponent(value) - place if value else 0
     return f"{value:z.{min(max(1, digits), FLOAT_DIGITS)}e}"
 
@@ -26,7 +27,7 @@ def format_significant(value: float, digits: int) -> str:
     if not math.isfinite(value) or value == 0:
         return f"{value:g}"
     if 1e-4 <= abs(value) < 1e6:
-        return f"{value:.{max(0, digits - 1 - _exponent(value))}f}"
+        return _fixed(value, _exponent(value) - digits + 1)
     return f"{value:.{digits - 1}e}"
 
 
@@ -55,6 +56,10 @@ def as_html(table: Table, note: str) -> str:
         f'<table class="tex2jax_ignore mathjax_ignore">{caption}'
         f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
     )
+
+
+def _fixed(value: float, place: int) -> str:
+    return f"{round(value, -place):z.{max(0, -place)}f}"
 
 
 def _exponent(value: float) -> int:
