@@ -1,0 +1,1 @@
+"""Supports of parameters, and the maps that free a sampler from them."""

@@ -1,0 +1,196 @@
+"""Traced programs, apart from their constants. The one module that looks inside a jaxpr."""
+
+import hashlib
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from bayesjax.models.arrays import is_key
+
+Equation = core.JaxprEqn
+
+# The derivative rules of these are new objects on each trace, and have already been applied.
+_CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
+
+
+class Program:
+    """A function of `(*constants, x)`. Programs that compute alike are one and the same object.
+
+    So comparing them, which every call of an executable does, costs nothing.
+    """
+
+    def __init__(self, jaxpr: core.Jaxpr, *, is_shared: bool) -> None:
+        self.jaxpr = jaxpr
+        self.is_shared = is_shared
+        self.input = jaxpr.invars[-1].aval
+        # Executables that hold callbacks live here, so they go when the model does.
+        self.executables: dict[Hashable, Any] = {}
+
+    def __call__(self, constants: Sequence[jax.Array], x: jax.Array) -> list[jax.Array]:
+        return core.jaxpr_as_fun(core.ClosedJaxpr(self.jaxpr, ()))(*constants, x)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A program, with the values it was traced on."""
+
+    program: Program
+    constants: list[Any]  # the inputs of the program before `x`
+    labels: list[Hashable | None]  # for each: its key in `arguments`, or None if closed over
+    embedded: list[Any]  # constants that the caller's own `jit` froze into the program
+    seen: list[weakref.ref]  # JAX's own views of the NumPy arrays that were closed over
+
+
+_programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
+
+
+def trace_program(function: Callable, arguments: dict[Any, Any], x: jax.ShapeDtypeStruct) -> Trace:
+    """Trace `function(arguments, x)` afresh. The result shares no NumPy array with its closure."""
+    closed = jax.make_jaxpr(
+        lambda values, x: function(dict(zip(arguments, values, strict=True)), x)
+    )([jax.ShapeDtypeStruct(value.shape, value.dtype) for value in arguments.values()], x)
+    jaxpr = closed.jaxpr
+    equations, needed = needed_equations(jaxpr.eqns, jaxpr.outvars)
+    sources = [(None, _copy(value)) for value in closed.consts] + list(arguments.items())
+    inputs = zip([*jaxpr.constvars, *jaxpr.invars[:-1]], sources, strict=True)
+    used = {variable: source for variable, source in inputs if id(variable) in needed}
+    embedded: list[Any] = []
+    equations = [_detach(equation, embedded) for equation in equations]
+    debug_info = core.DebugInfo("bayesjax", "log_density", None, None)
+    lifted = core.Jaxpr(
+        (), [*used, jaxpr.invars[-1]], jaxpr.outvars, equations, jaxpr.effects, debug_info
+    )
+    return Trace(
+        program=_intern(lifted),
+        constants=[value for _, value in used.values()],
+        labels=[label for label, _ in used.values()],
+        embedded=[_copy(value) for value in embedded],
+        seen=[weakref.ref(v) for v in (*closed.consts, *embedded) if isinstance(v, np.ndarray)],
+    )
+
+
+def needed_equations(
+    equations: Sequence[Equation], outputs: Sequence[Any]
+) -> tuple[list[Equation], set[int]]:
+    """The equations that `outputs` depend on, and the ids of the variables that they read."""
+    needed = set(map(id, outputs))
+    kept = []
+    for equation in reversed(equations):
+        if equation.effects or not needed.isdisjoint(map(id, equation.outvars)):
+            kept.append(equation)
+            needed.update(map(id, equation.invars))
+    return kept[::-1], needed
+
+
+def _copy(constant: Any) -> Any:
+    return np.array(constant) if isinstance(constant, np.ndarray) else constant
+
+
+def _is_jaxpr(value: Any) -> bool:
+    return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
+
+
+def _open(jaxpr: Any) -> tuple[core.Jaxpr, Sequence[Any]]:
+    return (jaxpr.jaxpr, jaxpr.consts) if isinstance(jaxpr, core.ClosedJaxpr) else (jaxpr, ())
+
+
+def _nested(equation: Equation) -> Iterator[Any]:
+    for value in equation.params.values():
+        yield from filter(_is_jaxpr, value if isinstance(value, tuple) else [value])
+
+
+def _holds_constants(equation: Equation) -> bool:
+    return any(
+        constants or any(map(_holds_constants, jaxpr.eqns))
+        for jaxpr, constants in map(_open, _nested(equation))
+    )
+
+
+def _detach(equation: Equation, originals: list[Any]) -> Equation:
+    """`equation` with copies of the arrays inside it. Nested constants are added to `originals`."""
+
+    def detach_jaxpr(value: Any) -> Any:
+        if not _is_jaxpr(value):
+            return value
+        jaxpr, constants = _open(value)
+        originals.extend(constants)
+        jaxpr = jaxpr.replace(eqns=[_detach(inner, originals) for inner in jaxpr.eqns])
+        if isinstance(value, core.ClosedJaxpr):
+            return core.ClosedJaxpr(jaxpr, [_copy(constant) for constant in constants])
+        return jaxpr
+
+    if _holds_constants(equation):
+        equation = equation.replace(params=jax.tree.map(detach_jaxpr, dict(equation.params)))
+    operands = [
+        core.Literal(atom.val.copy(), atom.aval)
+        if isinstance(atom, core.Literal) and isinstance(atom.val, np.ndarray)
+        else atom
+        for atom in equation.invars
+    ]
+    return equation.replace(invars=operands)
+
+
+class _Unshareable(Exception):
+    """What the program does cannot be read from its jaxpr."""
+
+
+def _intern(jaxpr: core.Jaxpr) -> Program:
+    try:
+        return _programs.setdefault(_describe_jaxpr(jaxpr), Program(jaxpr, is_shared=True))
+    except _Unshareable:
+        return Program(jaxpr, is_shared=False)
+
+
+def _describe_jaxpr(value: Any) -> Hashable:
+    """Everything that decides what a jaxpr computes. Its text would omit nested constants."""
+    jaxpr, constants = _open(value)
+    numbers: dict[Any, int] = {}
+
+    def define(variables: Sequence[Any]) -> Hashable:
+        for variable in variables:
+            numbers.setdefault(variable, len(numbers))
+        return tuple(variable.aval for variable in variables)
+
+    def read(atoms: Sequence[Any]) -> Hashable:
+        return tuple(
+            (atom.aval, _describe_array(atom.val))
+            if isinstance(atom, core.Literal)
+            else numbers[atom]
+            for atom in atoms
+        )
+
+    inputs = define([*jaxpr.constvars, *jaxpr.invars])
+    steps = tuple((_describe_operation(e), read(e.invars), define(e.outvars)) for e in jaxpr.eqns)
+    return inputs, tuple(map(_describe_array, constants)), steps, read(jaxpr.outvars)
+
+
+def _describe_operation(equation: Equation) -> Hashable:
+    primitive, params = equation.primitive, equation.params
+    if equation.effects or "callback" in primitive.name:
+        raise _Unshareable
+    names = ["call_jaxpr"] if primitive.name in _CUSTOM_DERIVATIVES else sorted(params)
+    settings = tuple((name, _describe_param(params[name])) for name in names if name != "name")
+    return primitive, settings, equation.ctx
+
+
+def _describe_param(value: Any) -> Hashable:
+    if _is_jaxpr(value):
+        return _describe_jaxpr(value)
+    if isinstance(value, tuple | list):
+        return tuple(map(_describe_param, value))
+    if isinstance(value, np.ndarray | jax.Array | float):
+        return _describe_array(value)
+    if not isinstance(value, Hashable):
+        raise _Unshareable
+    return value
+
+
+def _describe_array(value: Any) -> Hashable:
+    array = np.asarray(jax.random.key_data(value) if is_key(value) else value)
+    content = array.tobytes()
+    return array.dtype, array.shape, hashlib.sha256(content).digest() if array.ndim else content
