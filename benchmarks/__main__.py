@@ -21,7 +21,7 @@ def _parse() -> Namespace:
     parser = command_line.make_parser("benchmarks", __doc__)
     command_line.add_subset(parser, "--models", posteriors.NAMES, "posteriors to sample")
     command_line.add_contestants(parser, tuple(CONTESTANTS), time_limit=15)
-    parser.add_argument("--seeds", type=command_line.positive_int, default=3, help="how many")
+    command_line.add_count(parser, "--seeds", 3, "seeds to take the median of")
     parser.add_argument(
         "--timed-only", action="store_true", help="leave out nutpie, which gives only counts"
     )

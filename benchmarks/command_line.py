@@ -29,6 +29,10 @@ def add_subset(parser: ArgumentParser, flag: str, names: Sequence[str], help: st
     parser.add_argument(flag, nargs="+", choices=names, default=names, metavar="NAME", help=help)
 
 
+def add_count(parser: ArgumentParser, flag: str, default: int, help: str) -> None:
+    parser.add_argument(flag, type=positive_int, default=default, help=help)
+
+
 def positive_int(text: str) -> int:
     if int(text) < 1:
         raise ArgumentTypeError(f"must be at least 1, not {text}")
@@ -52,6 +56,7 @@ def keep_installed(contestants: Sequence[str]) -> list[str]:
 def record(results: Results, run: Run) -> None:
     """Save a run, and show it."""
     results.add(run)
-    label = f"{run.model:14} {run.contestant:18} {run.kind:6} seed {run.seed}"
+    call = f"{run.kind:6} {run.num_chains} chains {run.dtype} seed {run.seed}"
+    label = f"{run.model:14} {run.contestant:18} {call}"
     measures = f"{number(run.seconds, ' s'):>9}  ESS {number(run.ess):>7}"
     print(f"{label} {measures}  {run.status}", file=sys.stderr)

@@ -3,7 +3,6 @@
 import json
 import os
 import zipfile
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +49,7 @@ def load(name: str) -> Posterior:
     """The posterior called `name`, one of `NAMES`."""
     if name not in _MODELS:
         raise ValueError(f"No posterior is called {name!r}. Choose from {', '.join(NAMES)}.")
-    model = _MODELS[name]
-    data = model.prepare(_read_fields(name))
-    report = partial(model.report, data=data)
-    return Posterior(name, model.dimension(data), data, model.logdensity, report, _reference(name))
+    return _MODELS[name].bind(name, _read_fields(name), _reference(name))
 
 
 def _summary(name: str) -> dict[str, Any]:

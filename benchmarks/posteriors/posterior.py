@@ -47,3 +47,11 @@ class Model:
     dimension: Callable[[Data], int]
     logdensity: LogDensity
     report: Callable[[np.ndarray, Data], np.ndarray]
+
+    def bind(self, name: str, fields: Data, reference: Reference) -> Posterior:
+        data = self.prepare(fields)
+
+        def report(draws: np.ndarray) -> np.ndarray:
+            return self.report(draws, data)
+
+        return Posterior(name, self.dimension(data), data, self.logdensity, report, reference)

@@ -1,4 +1,4 @@
-"""Five linear regressions. Each has `x = (coefficients..., log sigma)`, and differs in priors."""
+"""Linear regressions. Each has `x = (coefficients..., log sigma)`, and differs in priors."""
 
 from collections.abc import Callable
 
@@ -65,3 +65,4 @@ SBLRC = _regression(
     lambda beta, log_sigma: normal(beta, 0, 10) + half_normal_on_log(log_sigma, 10),
 )
 DIAMONDS = _regression(_centred_then_intercept, _diamonds_prior)
+FLAT_PRIOR = _regression(lambda fields: fields, lambda beta, log_sigma: jnp.zeros_like(log_sigma))
