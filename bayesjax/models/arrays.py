@@ -21,7 +21,7 @@ def to_array(value: Any) -> np.ndarray | None:
         return None
     try:
         array = np.asarray(value).copy()
-    except ValueError:  # a ragged list
+    except (TypeError, ValueError):  # a ragged list, or a container of several arrays
         return None
     return _unbox(array) if array.dtype == object else array
 
@@ -36,7 +36,7 @@ def is_floating(array: Any) -> bool:
     return jnp.issubdtype(array.dtype, jnp.floating)
 
 
-def is_real(array: np.ndarray) -> bool:
+def is_real(array: Any) -> bool:
     """Whether `array` holds Booleans, integers or floats."""
     return array.dtype.kind in "biu" or is_floating(array)
 
@@ -104,7 +104,7 @@ class Table:
 
 def _unbox(array: np.ndarray) -> np.ndarray:
     """Numbers that are held as Python objects, as they are beside None or pandas' NA."""
-    entries = []
+    entries: list[Any] = []
     for entry in array.flat:
         if entry is None or type(entry).__name__ == "NAType":
             entries.append(np.nan)

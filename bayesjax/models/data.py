@@ -24,7 +24,7 @@ class Data:
     def _take(self, path: Path, leaf: Any) -> Any:
         self.paths.append(path)
         array = None if isinstance(leaf, bool | str) else to_array(leaf)
-        if array is None:
+        if array is None or not (array.ndim or is_real(array)):
             return leaf
         if is_real(array):
             self.arrays[path] = array

@@ -42,7 +42,8 @@ class Density:
         x = jnp.asarray(x)
         with computing_in(expected.dtype):
             value, gradient = self.program(self.constants, _cast(x, expected.dtype))
-        return _cast(value, x.dtype), _cast(gradient, x.dtype)
+        dtype = jnp.result_type(x, float)
+        return _cast(value, dtype), _cast(gradient, dtype)
 
 
 def _cast(array: Any, dtype: np.dtype) -> jax.Array:

@@ -119,7 +119,7 @@ def _data_hints(message: str, data: Data) -> list[str]:
         for path, array in data.arrays.items():
             if gap := describe_non_finite(data_name(path), array):
                 hints.append(f"Note that {gap}, so it holds floats. Drop or fill those entries.")
-    if any(sign in message for sign in ("dtype object", "dtype <U", "'str'", "datetime64")):
+    if any(sign in message for sign in ("abstract array", "dtype object", "dtype <U", "'str'")):
         hints.append(
             "Text and dates cannot enter arithmetic or serve as indices. Turn them into numbers "
             "first, as np.unique(column, return_inverse=True) does."

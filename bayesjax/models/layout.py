@@ -89,7 +89,7 @@ class Layout:
         index = np.unravel_index(offset, parameter.free_shape)
         if parameter.free_shape != parameter.shape:
             index = index[:-1]
-        return entry_name(parameter.name, map(int, index))
+        return entry_name(parameter.name, index)
 
 
 def lay_out(init: Any, starts: Any, constraints: Any) -> tuple[Layout, np.ndarray]:

@@ -28,6 +28,11 @@ NARROWED_NOTE = (
     "in `data` as NumPy arrays and drop any explicit 32-bit dtype."
 )
 
+_PINNED_VIEW = (
+    "The log density closes over a NumPy array that JAX still holds at another float width, as "
+    "it does after a `jit` that failed. Pass the array in `data`, or replace it by its .copy()."
+)
+
 # Rounding matters once the grid of floats is this share of a posterior standard deviation.
 _COARSE = 0.25
 # Data that spread over fewer grid steps than this have lost their detail.
@@ -110,6 +115,8 @@ def _trace_without_stale_views(trace: Callable[[np.dtype], Trace], width: np.dty
         if _held_view_sizes(result) - ({8} if width == FLOAT64 else set()):
             _release_views()
             result = trace(width)
+            if _held_view_sizes(result) and not result.program.is_well_typed():
+                raise ModelError(_PINNED_VIEW)
         if width != _callers_width.get() and width.itemsize in _held_view_sizes(result):
             _release_views()
     return result

@@ -27,12 +27,20 @@ class Program:
     def __init__(self, jaxpr: core.Jaxpr, *, is_shared: bool) -> None:
         self.jaxpr = jaxpr
         self.is_shared = is_shared
-        self.input = jaxpr.invars[-1].aval
+        self.input: Any = jaxpr.invars[-1].aval
         # Executables that hold callbacks live here, so they go when the model does.
         self.executables: dict[Hashable, Any] = {}
 
     def __call__(self, constants: Sequence[jax.Array], x: jax.Array) -> list[jax.Array]:
         return core.jaxpr_as_fun(core.ClosedJaxpr(self.jaxpr, ()))(*constants, x)
+
+    def is_well_typed(self) -> bool:
+        """Whether every operation gets operands of the types that it was traced for."""
+        try:
+            core.check_jaxpr(self.jaxpr)
+        except TypeError:
+            return False
+        return True
 
 
 @dataclass(frozen=True)
@@ -49,11 +57,40 @@ class Trace:
 _programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
 
 
+def raising_afterwards(transform: Callable, function: Callable, *args: Any) -> Any:
+    """`transform(function)(*args)`, with any error of `function` held until JAX has finished.
+
+    JAX never frees a trace that an exception cut short, nor its views of the user's arrays.
+    """
+    errors = []
+
+    def guarded(*args: Any) -> Any:
+        try:
+            return function(*args)
+        except Exception as error:
+            errors.append(error)
+            return 0.0
+
+    result = transform(guarded)(*args)
+    if errors:
+        del result
+        raise errors.pop()
+    return result
+
+
+def trace_jaxpr(function: Callable, arguments: dict[Any, Any], x: jax.ShapeDtypeStruct) -> Any:
+    """The jaxpr of `function(arguments, x)`. JAX has no cache of it, since the wrapper is new."""
+    return raising_afterwards(
+        jax.make_jaxpr,
+        lambda values, x: function(dict(zip(arguments, values, strict=True)), x),
+        [jax.ShapeDtypeStruct(value.shape, value.dtype) for value in arguments.values()],
+        x,
+    )
+
+
 def trace_program(function: Callable, arguments: dict[Any, Any], x: jax.ShapeDtypeStruct) -> Trace:
     """Trace `function(arguments, x)` afresh. The result shares no NumPy array with its closure."""
-    closed = jax.make_jaxpr(
-        lambda values, x: function(dict(zip(arguments, values, strict=True)), x)
-    )([jax.ShapeDtypeStruct(value.shape, value.dtype) for value in arguments.values()], x)
+    closed = trace_jaxpr(function, arguments, x)
     jaxpr = closed.jaxpr
     equations, needed = needed_equations(jaxpr.eqns, jaxpr.outvars)
     sources = [(None, _copy(value)) for value in closed.consts] + list(arguments.items())

@@ -66,8 +66,8 @@ class Target:
         with precision.computing_in(self.dtype):
             evaluate = compile_once(Density.value_and_grad, self.density, x)
             value, gradient = jax.device_get(evaluate(self.density, x))
-        broken = np.flatnonzero(~np.isfinite(gradient))
-        if np.isfinite(value) and not broken.size:
+        broken = np.flatnonzero(~np.isfinite(gradient)).tolist()
+        if np.isfinite(value) and not broken:
             return f"The log density and its gradient are finite at {self._describe_point(x)}."
         if np.isfinite(value):
             names = ", ".join(dict.fromkeys(map(self.coordinate_name, broken[:3])))
@@ -110,7 +110,7 @@ class Target:
     def _too_fine_for_float32(
         self, x: np.ndarray, scale: np.ndarray, centres: dict[str, Any], spreads: dict[str, Any]
     ) -> list[str]:
-        coordinates = np.flatnonzero(precision.too_fine_for_float32(x, scale))
+        coordinates = np.flatnonzero(precision.too_fine_for_float32(x, scale)).tolist()
         names = [self.coordinate_name(coordinate) for coordinate in coordinates]
         # A distant bound can make the natural scale coarse where the unconstrained one is not.
         for parameter in self.layout.parameters:

@@ -1,5 +1,6 @@
 """Tracing a user's log density and its gradient, with as much of the data as possible traced."""
 
+import contextlib
 import functools
 import operator
 import traceback
@@ -16,7 +17,7 @@ from bayesjax.models.data import Data
 from bayesjax.models.failures import as_scalar, check_signature, explain_failure, not_differentiable
 from bayesjax.models.layout import Layout
 from bayesjax.models.precision import cast_data, is_width_clash, trace_at_best_width
-from bayesjax.models.program import Trace, trace_program
+from bayesjax.models.program import Trace, raising_afterwards, trace_jaxpr, trace_program
 from bayesjax.models.trees import Path
 
 Paths = frozenset[Path]
@@ -58,27 +59,39 @@ class _Tracing:
     def run(self) -> Trace:
         function = getattr(self.logdensity, "func", self.logdensity)
         code = getattr(function, "__code__", type(function))
+        trace = self._try_trace(_concrete_before.get(code, frozenset()))
+        # The value alone is quick to try and shows the user's own faults. The gradient can need
+        # more, such as the bounds of a `fori_loop`.
+        for probe in (self._log_density, self._value_and_grad):
+            if isinstance(trace, Trace):
+                return trace
+            found = self._find_concrete(probe)
+            if isinstance(found, frozenset):
+                _concrete_before[code] = found
+                trace = self._try_trace(found)
+            elif probe == self._log_density:
+                raise found
+        if isinstance(trace, Exception):
+            raise ModelError(not_differentiable(trace)) from trace
+        return trace
+
+    def _try_trace(self, concrete: Paths) -> Trace | Exception:
+        return self._try(trace_program, self._value_and_grad, concrete)
+
+    def _try(self, trace: Callable, function: Callable, concrete: Paths) -> Any:
+        """The result of a trace, or its error if other concrete data might avoid that."""
+        traced = {path: array for path, array in self.arrays.items() if path not in concrete}
         try:
-            return self._trace(_concrete_before.get(code, frozenset()))
+            return trace(function, traced, self.x)
         except Exception as error:
             _drop_locals(error)
-            if is_width_clash(error):
+            if isinstance(error, ModelError) or is_width_clash(error):
                 raise
-        concrete = _concrete_before[code] = self._find_concrete()
-        try:
-            return self._trace(concrete)
-        except Exception as error:
-            _drop_locals(error)
-            if is_width_clash(error):
-                raise
-            raise ModelError(not_differentiable(error)) from error
+            return error
 
-    def _trace(self, concrete: Paths) -> Trace:
-        value_and_grad = jax.value_and_grad(self._log_density, argnums=1)
-        return trace_program(value_and_grad, self._traced(concrete), self.x)
-
-    def _traced(self, concrete: Paths) -> dict[Path, np.ndarray]:
-        return {path: array for path, array in self.arrays.items() if path not in concrete}
+    def _value_and_grad(self, traced: dict[Path, Any], x: jax.Array) -> tuple[jax.Array, ...]:
+        differentiate = functools.partial(jax.value_and_grad, argnums=1)
+        return raising_afterwards(differentiate, self._log_density, traced, x)
 
     def _log_density(self, traced: dict[Path, Any], x: jax.Array) -> jax.Array:
         parts = self.layout.split(x)
@@ -92,45 +105,34 @@ class _Tracing:
         value = jnp.asarray(as_scalar(self.logdensity(*arguments)), x.dtype)
         return functools.reduce(operator.add, self.layout.log_jacobians(parts), value)
 
-    def _failure(self, concrete: Paths) -> Exception | None:
-        """What goes wrong in the value alone when those data are concrete."""
-        traced = self._traced(concrete)
-        try:
-            jax.eval_shape(
-                lambda values, x: self._log_density(dict(zip(traced, values, strict=True)), x),
-                list(traced.values()),
-                self.x,
-            )
-        except Exception as error:
-            return _drop_locals(error)
-        return None
+    def _failure(self, probe: Callable, concrete: Paths) -> Exception | None:
+        result = self._try(trace_jaxpr, probe, concrete)
+        return result if isinstance(result, Exception) else None
 
-    def _find_concrete(self) -> Paths:
-        """The fewest data that must be concrete. Raises the density's error if none would help."""
+    def _find_concrete(self, probe: Callable) -> Paths | Exception:
+        """The fewest data that `probe` needs concrete, or its error if none would help."""
         scalars = [path for path, array in self.arrays.items() if not array.ndim]
         masks = [path for path, array in self.arrays.items() if array.dtype == bool]
         integers = [path for path, array in self.arrays.items() if array.dtype.kind == "i"]
         stages = [[], scalars, scalars + masks, scalars + masks + integers, list(self.arrays)]
         errors = []
         for concrete in dict.fromkeys(map(frozenset, stages)):
-            error = self._failure(concrete)
+            error = self._failure(probe, concrete)
             if error is None:
-                return self._release(concrete, [path for path in self.arrays if path in concrete])
-            if isinstance(error, ModelError) or is_width_clash(error):
-                raise error
+                return self._release(probe, concrete, [p for p in self.arrays if p in concrete])
             errors.append(error)
         # The attempt that came furthest met the user's real fault.
-        raise max(reversed(errors), key=_lines_reached)
+        return max(reversed(errors), key=_lines_reached)
 
-    def _release(self, concrete: Paths, group: list[Path]) -> Paths:
+    def _release(self, probe: Callable, concrete: Paths, group: list[Path]) -> Paths:
         """`concrete` without the members of `group` that can be traced after all."""
         rest = concrete.difference(group)
-        if not group or (rest and self._failure(rest) is None):
+        if not group or (rest and self._failure(probe, rest) is None):
             return rest
         if len(group) == 1:
             return concrete
         half = len(group) // 2
-        return self._release(self._release(concrete, group[:half]), group[half:])
+        return self._release(probe, self._release(probe, concrete, group[:half]), group[half:])
 
 
 def _concrete_value(array: np.ndarray) -> Any:
@@ -145,10 +147,13 @@ def _lines_reached(error: Exception) -> int:
     return frames[codes.index(ours) + 1][1] if ours in codes[:-1] else 0
 
 
-def _drop_locals(error: Exception) -> Exception:
+def _drop_locals(error: Exception) -> None:
     """Free the failed trace, whose views of the user's arrays would spoil the next one."""
     cause: BaseException | None = error
     while cause is not None:
-        traceback.clear_frames(cause.__traceback__)
+        for innermost, _ in traceback.walk_tb(cause.__traceback__):
+            # JAX's frames are callers that the traceback omits. A running frame ends the climb.
+            with contextlib.suppress(RuntimeError):
+                for frame, _ in list(traceback.walk_stack(innermost)):
+                    frame.clear()
         cause = cause.__cause__ or cause.__context__
-    return error

@@ -37,7 +37,7 @@ def display_name(path: Path, root: str = "x") -> str:
     return name[1:] if name.startswith(".") else root + name
 
 
-def entry_name(name: str, index: Iterable[int]) -> str:
+def entry_name(name: str, index: Iterable[int | np.integer]) -> str:
     """A name such as `theta[2, 0]`."""
     position = ", ".join(map(str, index))
     return f"{name}[{position}]" if position else name
