@@ -20,7 +20,7 @@ def main() -> None:
 def _parse() -> Namespace:
     parser = command_line.make_parser("benchmarks", __doc__)
     command_line.add_subset(parser, "--models", posteriors.NAMES, "posteriors to sample")
-    command_line.add_contestants(parser, tuple(CONTESTANTS), time_limit=15)
+    command_line.add_contestants(parser, tuple(CONTESTANTS), time_limit=60)
     command_line.add_count(parser, "--seeds", 3, "seeds to take the median of")
     parser.add_argument(
         "--timed-only", action="store_true", help="leave out nutpie, which gives only counts"

@@ -1,5 +1,6 @@
 """Which runs to make on one model: all that could decide a figure, and few that could not."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -11,7 +12,7 @@ from typing import Any
 from benchmarks import posteriors
 from benchmarks.contestants import OURS, TIMED
 from benchmarks.contestants.interface import Setup
-from benchmarks.figures import GRADIENT_EFFICIENCY, Figure
+from benchmarks.figures import FIRST_ANSWER, GRADIENT_EFFICIENCY, Figure
 from benchmarks.results import Kind, Run
 from benchmarks.worker import Worker, start_workers
 
@@ -22,8 +23,10 @@ FAR_BEHIND = 2.0
 MAX_STEADY_PEERS = 2
 # Steady runs that have taken this long in all are timed well enough without more seeds.
 ENOUGH_STEADY_SECONDS = 2.0
-# Room for the Python call that an untimed peer pays for each gradient.
-UNTIMED_ALLOWANCE = 1.5
+# A peer is cut off at this multiple of the first answer of the most efficient peer so far: it has
+# then spent many more gradients. An untimed peer gets longer, as each of its gradients costs more.
+TIMED_PATIENCE = 2.0
+UNTIMED_PATIENCE = 3.0
 # Fresh processes that import side by side; each holds a few hundred megabytes.
 _MAX_WAITING = 4
 
@@ -54,6 +57,16 @@ def first_answer_leader(runs: Sequence[Run]) -> str | None:
     return min(seconds, key=seconds.__getitem__, default=None)
 
 
+def patience(contestant: str, runs: Iterable[Run]) -> float:
+    """The seconds after which this contestant's first run is hopeless."""
+    firsts = [run for run in runs if run.kind == "first" and run.contestant in TIMED]
+    leader = next(iter(GRADIENT_EFFICIENCY.peer_medians(firsts)), None)
+    if leader is None or contestant == OURS:
+        return math.inf
+    multiple = TIMED_PATIENCE if contestant in TIMED else UNTIMED_PATIENCE
+    return multiple * FIRST_ANSWER.medians(firsts)[leader]
+
+
 @dataclass
 class Contest:
     """All the runs on one model. `time_limit` is in seconds for `NUM_DRAWS` draws."""
@@ -76,7 +89,8 @@ class Contest:
             _for_each(_named(workers, [OURS, *quickest]), self._time_steady)
 
     def _start(self, contestants: Iterable[str]) -> AbstractContextManager[list[Worker]]:
-        return start_workers(contestants, self.model, partial(posteriors.load, self.model), Setup())
+        load = partial(posteriors.load, self.model)
+        return start_workers(contestants, self.model, load, Setup(max_draws=STEADY_DRAWS))
 
     def _screen(self, worker: Worker) -> None:
         """The first run. A peer that fails it gets a second seed, as the cause may be bad luck."""
@@ -110,8 +124,10 @@ class Contest:
 
     def _run(self, worker: Worker, kind: Kind, seed: int) -> Run:
         num_draws = STEADY_DRAWS if kind == "steady" else NUM_DRAWS
-        allowance = 1.0 if worker.contestant in TIMED else UNTIMED_ALLOWANCE
-        run = worker.run(kind, seed, num_draws, allowance * self.time_limit * num_draws / NUM_DRAWS)
+        limit = self.time_limit * num_draws / NUM_DRAWS
+        if kind == "first" and seed == 0:
+            limit = min(limit, patience(worker.contestant, self._runs))
+        run = worker.run(kind, seed, num_draws, limit)
         with self._recording:
             self._runs.append(run)
             self.record(run)

@@ -29,9 +29,9 @@ def main() -> None:
     loaders = _SMALL if options.small else _FULL
     results = Results(options.out / "gpu.json")
     for num_chains, dtype, model in product(options.chains, options.dtypes, options.models):
-        setup = Setup(num_chains, dtype, vectorised=True)
+        setup = Setup(options.draws, num_chains, dtype, vectorised=True)
         for run in side_by_side.compare(
-            contestants, model, loaders[model], setup, options.draws, options.time_limit
+            contestants, model, loaders[model], setup, options.time_limit
         ):
             command_line.record(results, run)
     markdown.publish(options.out / "gpu.md", side_by_side.page("Chains on one device", results))

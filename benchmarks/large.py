@@ -20,7 +20,7 @@ def main() -> None:
     load = partial(simulated.hierarchies, options.groups)
     results = Results(options.out / "large.json")
     for run in side_by_side.compare(
-        contestants, "hierarchies", load, Setup(), options.draws, options.time_limit
+        contestants, "hierarchies", load, Setup(options.draws), options.time_limit
     ):
         command_line.record(results, run)
     title = f"A posterior of {load().dimension:,} dimensions"

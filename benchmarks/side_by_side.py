@@ -25,15 +25,14 @@ def compare(
     model: str,
     load: LoadPosterior,
     setup: Setup,
-    num_draws: int,
     time_limit: float,
 ) -> Iterator[Run]:
     """One process lives at a time, so each has all the memory of the machine and its device."""
     for contestant in contestants:
         with start_workers([contestant], model, load, setup) as (worker,):
-            yield worker.run("first", 0, num_draws, time_limit)
+            yield worker.run("first", 0, setup.max_draws, time_limit)
             if worker.alive:
-                yield worker.run("later", 1, num_draws, time_limit)
+                yield worker.run("later", 1, setup.max_draws, time_limit)
 
 
 def page(title: str, results: Results) -> list[str]:

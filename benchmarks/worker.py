@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -21,6 +22,7 @@ from benchmarks.results import Kind, Run, Status
 
 # Called in the worker's process, so it must pickle: a module's function, or a partial of one.
 LoadPosterior = Callable[[], Posterior]
+_COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 
 
 class Worker:
@@ -92,17 +94,20 @@ def _serve(pipe: Connection, contestant: str, load: LoadPosterior, setup: Setup)
     jax.config.update("jax_enable_compilation_cache", False)
     posterior = load()
     sampler = CONTESTANTS[contestant].build(posterior, setup)
-    prepared_lengths = set()
+    events: list[str] = []
+    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
     while True:
         pipe.send("ready")
         kind, seed, num_draws = pipe.recv()
         starts = draw_starts(seed, setup.num_chains, posterior.dimension)
-        if kind != "first" and num_draws not in prepared_lengths:
-            sampler.prepare(starts, num_draws)
-        prepared_lengths.add(num_draws)
-        draws, costs = _timed_sample(sampler, starts, seed, num_draws, check=kind == "first")
+        call = partial(_timed_sample, sampler, starts, seed, num_draws, check=kind == "first")
+        events.clear()
+        draws, costs = call()
+        if kind != "first" and _COMPILE_EVENT in events:  # a new length may need a new program
+            draws, costs = call()
         pipe.send("sampled")
         pipe.send(costs | _quality(draws, posterior))
+        del draws  # an idle worker should hold little
 
 
 def _timed_sample(

@@ -31,10 +31,12 @@ class Contestant:
 
 def _set_peer_flags(setup: Setup) -> None:
     jax.config.update("jax_enable_x64", setup.dtype == "float64")
-    # On a GPU, float32 products would fall to TF32, which breaks the accept step.
-    jax.config.update("jax_default_matmul_precision", "highest")
     if not setup.vectorised:
         jax.config.update("jax_num_cpu_devices", setup.num_chains)
+    # On a GPU, float32 products would fall to TF32, which breaks the accept step. On a CPU this
+    # flag would only select a slower product.
+    if setup.dtype == "float32" and jax.default_backend() != "cpu":
+        jax.config.update("jax_default_matmul_precision", "highest")
 
 
 CONTESTANTS = {

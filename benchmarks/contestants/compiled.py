@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.contestants.interface import Outcome, Setup
@@ -21,44 +21,47 @@ class Chain(NamedTuple):
     sampling_steps: jax.Array
 
 
-RunChain = Callable[[Density, jax.Array, jax.Array, int], Chain]
+RunChain = Callable[[Density, jax.Array, jax.Array, jax.Array, jax.Array], Chain]
 
 
 class CompiledChains:
-    """Maps `run_chain(logdensity, start, key, num_draws)` over chains."""
+    """Maps `run_chain(logdensity, start, key, num_draws, empty_draws)` over chains.
+
+    `num_draws` is traced, so that one program serves short and long runs.
+    """
 
     def __init__(self, run_chain: RunChain, posterior: Posterior, setup: Setup) -> None:
         self._run_chain = run_chain
         self._posterior = posterior
         self._setup = setup
-        self._programs: dict[int, Any] = {}
+        self._program: Any = None
 
     def sample(self, starts: np.ndarray, seed: int, num_draws: int, check: bool) -> Outcome:
-        began = time.perf_counter()
-        self.prepare(starts, num_draws)
-        compile_seconds = time.perf_counter() - began
-        chains = jax.device_get(self._programs[num_draws](*self._arguments(starts, seed)))
-        warmup_gradients = int(chains.warmup_steps.sum()) + len(starts)  # one at each start
-        gradients = warmup_gradients + int(chains.sampling_steps.sum())
-        return Outcome(chains.draws, gradients, warmup_gradients, compile_seconds)
-
-    def prepare(self, starts: np.ndarray, num_draws: int) -> None:
-        if num_draws not in self._programs:
-            program = self._over_chains(partial(self._one_chain, num_draws=num_draws))
-            self._programs[num_draws] = program.lower(*self._arguments(starts, 0)).compile()
-
-    def _over_chains(self, one_chain: Callable[..., Chain]) -> Any:
-        if self._setup.vectorised:
-            return jax.jit(jax.vmap(one_chain, in_axes=(0, 0, None)))
-        return jax.pmap(one_chain, in_axes=(0, 0, None))
-
-    def _arguments(self, starts: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, Data]:
+        if num_draws > self._setup.max_draws:
+            raise ValueError(f"There is room for {self._setup.max_draws} draws, not {num_draws}.")
         # Keys are made inside the program: each eager JAX call would be a compile of its own.
         seeds = np.random.SeedSequence(seed).generate_state(len(starts))
-        return starts.astype(self._setup.dtype), seeds, self._posterior.data
+        arguments = starts.astype(self._setup.dtype), seeds, num_draws, self._posterior.data
+        began = time.perf_counter()
+        if self._program is None:
+            self._program = self._over_chains().lower(*arguments).compile()
+        compile_seconds = time.perf_counter() - began
+        chains = jax.device_get(self._program(*arguments))
+        warmup_gradients = int(chains.warmup_steps.sum()) + len(starts)  # one at each start
+        gradients = warmup_gradients + int(chains.sampling_steps.sum())
+        return Outcome(chains.draws[:, :num_draws], gradients, warmup_gradients, compile_seconds)
 
-    def _one_chain(self, start: jax.Array, seed: jax.Array, data: Data, num_draws: int) -> Chain:
+    def _over_chains(self) -> Any:
+        in_axes = (0, 0, None, None)
+        if self._setup.vectorised:
+            return jax.jit(jax.vmap(self._one_chain, in_axes=in_axes))
+        return jax.pmap(self._one_chain, in_axes=in_axes)
+
+    def _one_chain(
+        self, start: jax.Array, seed: jax.Array, num_draws: jax.Array, data: Data
+    ) -> Chain:
         def logdensity(x: jax.Array) -> jax.Array:
             return self._posterior.logdensity(x, data)
 
-        return self._run_chain(logdensity, start, jax.random.key(seed), num_draws)
+        empty_draws = jnp.zeros((self._setup.max_draws, len(start)), start.dtype)
+        return self._run_chain(logdensity, start, jax.random.key(seed), num_draws, empty_draws)

@@ -8,8 +8,12 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Setup:
-    """What stays fixed in one process. `vectorised` puts a peer's chains under vmap, not pmap."""
+    """What stays fixed in one process.
 
+    A peer's one program has room for `max_draws`. `vectorised` puts it under vmap, not pmap.
+    """
+
+    max_draws: int
     num_chains: int = 4
     dtype: str = "float64"
     vectorised: bool = False
@@ -32,6 +36,3 @@ class Outcome:
 class Sampler(Protocol):
     def sample(self, starts: np.ndarray, seed: int, num_draws: int, check: bool) -> Outcome:
         """Warm up and draw. `check` asks for the library's own verdict, if it has one."""
-
-    def prepare(self, starts: np.ndarray, num_draws: int) -> None:
-        """Compile whatever `sample` needs for this many draws."""

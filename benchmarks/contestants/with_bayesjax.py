@@ -26,6 +26,3 @@ class Default:
         )
         verdict = bool(fit.converged) if check else None
         return Outcome(fit.draws, int(fit.num_gradients), verdict=verdict)
-
-    def prepare(self, starts: np.ndarray, num_draws: int) -> None:
-        self.sample(starts, 0, num_draws, check=False)

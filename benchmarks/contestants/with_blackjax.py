@@ -6,6 +6,7 @@ from typing import Any
 
 import blackjax
 import jax
+import jax.numpy as jnp
 from blackjax.adaptation.low_rank_adaptation import build_growing_window_schedule
 
 from benchmarks.contestants.compiled import Chain, CompiledChains, Density
@@ -35,19 +36,23 @@ def _run_chain(
     logdensity: Density,
     start: jax.Array,
     key: jax.Array,
-    num_draws: int,
+    num_draws: jax.Array,
+    empty_draws: jax.Array,
 ) -> Chain:
     warmup_key, sampling_key = jax.random.split(key)
     warmup = make_warmup(logdensity, len(start))
     (state, tuning), history = warmup.run(warmup_key, start, WARMUP_STEPS)
     kernel = blackjax.nuts(logdensity, **tuning)
+    keys = jax.random.split(sampling_key, len(empty_draws))
 
-    def draw(state: Any, key: jax.Array) -> tuple[Any, tuple[jax.Array, jax.Array]]:
-        state, info = kernel.step(key, state)
-        return state, (state.position, info.num_integration_steps)
+    def draw(row: jax.Array, carry: tuple[Any, Chain]) -> tuple[Any, Chain]:
+        state, chain = carry
+        state, info = kernel.step(keys[row], state)
+        steps = chain.sampling_steps + info.num_integration_steps
+        return state, Chain(chain.draws.at[row].set(state.position), chain.warmup_steps, steps)
 
-    _, (draws, steps) = jax.lax.scan(draw, state, jax.random.split(sampling_key, num_draws))
-    return Chain(draws, history.info.num_integration_steps.sum(), steps.sum())
+    chain = Chain(empty_draws, history.info.num_integration_steps.sum(), jnp.array(0))
+    return jax.lax.fori_loop(0, num_draws, draw, (state, chain))[1]
 
 
 low_rank = partial(CompiledChains, partial(_run_chain, _low_rank_warmup))

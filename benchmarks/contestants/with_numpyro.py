@@ -13,21 +13,29 @@ WARMUP_STEPS = 1000
 
 
 def _run_chain(
-    logdensity: Density, start: jax.Array, key: jax.Array, num_draws: int, *, dense_mass: bool
+    logdensity: Density,
+    start: jax.Array,
+    key: jax.Array,
+    num_draws: jax.Array,
+    empty_draws: jax.Array,
+    *,
+    dense_mass: bool,
 ) -> Chain:
     init, kernel = hmc(lambda x: -logdensity(x), algo="NUTS")
     state = init(start, WARMUP_STEPS, dense_mass=dense_mass, trajectory_length=None, rng_key=key)
 
     # One loop for both phases compiles the kernel once. Warm-up draws all land in the first row.
-    def draw(carry: tuple[Any, jax.Array], row: jax.Array) -> tuple[Any, jax.Array]:
-        state, draws = carry
+    def draw(row: jax.Array, carry: tuple[Any, Chain]) -> tuple[Any, Chain]:
+        state, chain = carry
         state = kernel(state)
-        return (state, draws.at[row].set(state.z)), state.num_steps
+        return state, Chain(
+            chain.draws.at[jnp.maximum(row, 0)].set(state.z),
+            chain.warmup_steps + (row < 0) * state.num_steps,
+            chain.sampling_steps + (row >= 0) * state.num_steps,
+        )
 
-    rows = jnp.maximum(jnp.arange(-WARMUP_STEPS, num_draws), 0)
-    empty = jnp.zeros((num_draws, len(start)), start.dtype)
-    (_, draws), steps = jax.lax.scan(draw, (state, empty), rows)
-    return Chain(draws, steps[:WARMUP_STEPS].sum(), steps[WARMUP_STEPS:].sum())
+    chain = Chain(empty_draws, jnp.array(0), jnp.array(0))
+    return jax.lax.fori_loop(-WARMUP_STEPS, num_draws, draw, (state, chain))[1]
 
 
 default = partial(CompiledChains, partial(_run_chain, dense_mass=False))

@@ -1,7 +1,9 @@
 """nutpie on the JAX gradient. It pays a Python call for each, so only its counts are fair."""
 
+import inspect
 import itertools
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +15,16 @@ from benchmarks.contestants.interface import Outcome, Setup
 from benchmarks.posteriors import Posterior
 
 
+def _adaptation_options(adaptation: str) -> dict[str, Any]:
+    if "adaptation" in inspect.signature(nutpie.sample).parameters:
+        return {"adaptation": adaptation}
+    return {"low_rank_modified_mass_matrix": adaptation == "low_rank"}  # nutpie on Python 3.11
+
+
 class _Nutpie:
     def __init__(self, adaptation: str, posterior: Posterior, setup: Setup) -> None:
         jax.config.update("jax_cpu_enable_async_dispatch", False)
-        self._adaptation = adaptation
+        self._options = _adaptation_options(adaptation)
         self._gradients = 0
 
         # One output array halves the cost of a call.
@@ -45,14 +53,11 @@ class _Nutpie:
             chains=num_chains,
             cores=1,  # more threads would only fight over the GIL
             seed=seed,
-            adaptation=self._adaptation,
             save_warmup=False,
             progress_bar=False,
+            **self._options,
         )
         return Outcome(trace.posterior["x"].values, self._gradients)
-
-    def prepare(self, starts: np.ndarray, num_draws: int) -> None:
-        self._gradient_then_value(starts[0])
 
     def _value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         self._gradients += 1
