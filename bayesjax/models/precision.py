@@ -109,17 +109,25 @@ def trace_at_best_width(trace: Callable[[np.dtype], Trace], dtype: np.dtype) -> 
 
 
 def _trace_without_stale_views(trace: Callable[[np.dtype], Trace], width: np.dtype) -> Trace:
+    # A view that only garbage holds needs no clearing of caches.
+    remedies = (gc.collect, _release_views)
     with computing_in(width):
         result = trace(width)
-        # A 64-bit view is the array itself. A 32-bit one may be a rounded or outdated copy.
-        if _held_view_sizes(result) - ({8} if width == FLOAT64 else set()):
-            _release_views()
-            result = trace(width)
-            if _held_view_sizes(result) and not result.program.is_well_typed():
-                raise ModelError(_PINNED_VIEW)
-        if width != _callers_width.get() and width.itemsize in _held_view_sizes(result):
-            _release_views()
+        for release in remedies:
+            if _may_be_stale(result, width):
+                release()
+                result = trace(width)
+        if _may_be_stale(result, width) and not result.program.is_well_typed():
+            raise ModelError(_PINNED_VIEW)
+        for release in remedies:
+            if width != _callers_width.get() and width.itemsize in _held_view_sizes(result):
+                release()
     return result
+
+
+def _may_be_stale(trace: Trace, width: np.dtype) -> bool:
+    """A 64-bit view is the array itself. A 32-bit one may be a rounded or outdated copy."""
+    return bool(_held_view_sizes(trace) - ({8} if width == FLOAT64 else set()))
 
 
 def _held_view_sizes(trace: Trace) -> set[int]:

@@ -10,11 +10,12 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from bayesjax.errors import ModelError
 from bayesjax.models.arrays import is_key
 
 Equation = core.JaxprEqn
 
-# The derivative rules of these are new objects on each trace, and have already been applied.
+# These carry derivative rules, which are opaque and often new objects on each trace.
 _CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
 
 
@@ -30,6 +31,9 @@ class Program:
         self.input: Any = jaxpr.invars[-1].aval
         # Executables that hold callbacks live here, so they go when the model does.
         self.executables: dict[Hashable, Any] = {}
+        # A value program and its derivative keep each other alive, for the next refit.
+        self.derivative: Trace | None = None
+        self.primal: Program | None = None
 
     def __call__(self, constants: Sequence[jax.Array], x: jax.Array) -> list[jax.Array]:
         return core.jaxpr_as_fun(core.ClosedJaxpr(self.jaxpr, ()))(*constants, x)
@@ -88,9 +92,24 @@ def trace_jaxpr(function: Callable, arguments: dict[Any, Any], x: jax.ShapeDtype
     )
 
 
-def trace_program(function: Callable, arguments: dict[Any, Any], x: jax.ShapeDtypeStruct) -> Trace:
-    """Trace `function(arguments, x)` afresh. The result shares no NumPy array with its closure."""
+def trace_program(
+    function: Callable,
+    arguments: dict[Any, Any],
+    x: jax.ShapeDtypeStruct,
+    *,
+    rules_matter: bool = False,
+) -> Trace:
+    """Trace `function(arguments, x)` afresh. The result shares no NumPy array with its closure.
+
+    A program that is yet to be differentiated needs `rules_matter`: it then equals another only
+    if their custom derivative rules are the same objects.
+    """
     closed = trace_jaxpr(function, arguments, x)
+    if any(isinstance(constant, jax.core.Tracer) for constant in closed.consts):
+        raise ModelError(
+            "The log density closes over a value from another JAX trace. Sample outside `jit` and "
+            "`vmap`, and do not keep traced values between calls."
+        )
     jaxpr = closed.jaxpr
     equations, needed = needed_equations(jaxpr.eqns, jaxpr.outvars)
     sources = [(None, _copy(value)) for value in closed.consts] + list(arguments.items())
@@ -103,7 +122,7 @@ def trace_program(function: Callable, arguments: dict[Any, Any], x: jax.ShapeDty
         (), [*used, jaxpr.invars[-1]], jaxpr.outvars, equations, jaxpr.effects, debug_info
     )
     return Trace(
-        program=_intern(lifted),
+        program=_intern(lifted, rules_matter),
         constants=[value for _, value in used.values()],
         labels=[label for label, _ in used.values()],
         embedded=[_copy(value) for value in embedded],
@@ -176,11 +195,20 @@ class _Unshareable(Exception):
     """What the program does cannot be read from its jaxpr."""
 
 
-def _intern(jaxpr: core.Jaxpr) -> Program:
+def _intern(jaxpr: core.Jaxpr, rules_matter: bool) -> Program:
     try:
-        return _programs.setdefault(_describe_jaxpr(jaxpr), Program(jaxpr, is_shared=True))
+        key = _describe_jaxpr(jaxpr), tuple(_rule_ids(jaxpr)) if rules_matter else None
     except _Unshareable:
         return Program(jaxpr, is_shared=False)
+    return _programs.setdefault(key, Program(jaxpr, is_shared=True))
+
+
+def _rule_ids(jaxpr: core.Jaxpr) -> Iterator[int]:
+    for equation in jaxpr.eqns:
+        if equation.primitive.name in _CUSTOM_DERIVATIVES:
+            yield from (id(value) for value in equation.params.values() if not _is_jaxpr(value))
+        for nested in _nested(equation):
+            yield from _rule_ids(_open(nested)[0])
 
 
 def _describe_jaxpr(value: Any) -> Hashable:

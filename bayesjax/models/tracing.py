@@ -15,9 +15,10 @@ import numpy as np
 from bayesjax.errors import ModelError
 from bayesjax.models.data import Data
 from bayesjax.models.failures import as_scalar, check_signature, explain_failure, not_differentiable
+from bayesjax.models.gradients import trace_value_and_grad
 from bayesjax.models.layout import Layout
 from bayesjax.models.precision import cast_data, is_width_clash, trace_at_best_width
-from bayesjax.models.program import Trace, raising_afterwards, trace_jaxpr, trace_program
+from bayesjax.models.program import Trace, trace_jaxpr
 from bayesjax.models.trees import Path
 
 Paths = frozenset[Path]
@@ -59,39 +60,32 @@ class _Tracing:
     def run(self) -> Trace:
         function = getattr(self.logdensity, "func", self.logdensity)
         code = getattr(function, "__code__", type(function))
-        trace = self._try_trace(_concrete_before.get(code, frozenset()))
+        trace = self._try(trace_value_and_grad, _concrete_before.get(code, frozenset()))
         # The value alone is quick to try and shows the user's own faults. The gradient can need
         # more, such as the bounds of a `fori_loop`.
-        for probe in (self._log_density, self._value_and_grad):
+        for probe in (trace_jaxpr, trace_value_and_grad):
             if isinstance(trace, Trace):
                 return trace
             found = self._find_concrete(probe)
             if isinstance(found, frozenset):
                 _concrete_before[code] = found
-                trace = self._try_trace(found)
-            elif probe == self._log_density:
+                trace = self._try(trace_value_and_grad, found)
+            elif probe is trace_jaxpr:
                 raise found
         if isinstance(trace, Exception):
             raise ModelError(not_differentiable(trace)) from trace
         return trace
 
-    def _try_trace(self, concrete: Paths) -> Trace | Exception:
-        return self._try(trace_program, self._value_and_grad, concrete)
-
-    def _try(self, trace: Callable, function: Callable, concrete: Paths) -> Any:
+    def _try(self, trace: Callable, concrete: Paths) -> Any:
         """The result of a trace, or its error if other concrete data might avoid that."""
         traced = {path: array for path, array in self.arrays.items() if path not in concrete}
         try:
-            return trace(function, traced, self.x)
+            return trace(self._log_density, traced, self.x)
         except Exception as error:
             _drop_locals(error)
             if isinstance(error, ModelError) or is_width_clash(error):
                 raise
             return error
-
-    def _value_and_grad(self, traced: dict[Path, Any], x: jax.Array) -> tuple[jax.Array, ...]:
-        differentiate = functools.partial(jax.value_and_grad, argnums=1)
-        return raising_afterwards(differentiate, self._log_density, traced, x)
 
     def _log_density(self, traced: dict[Path, Any], x: jax.Array) -> jax.Array:
         parts = self.layout.split(x)
@@ -105,29 +99,26 @@ class _Tracing:
         value = jnp.asarray(as_scalar(self.logdensity(*arguments)), x.dtype)
         return functools.reduce(operator.add, self.layout.log_jacobians(parts), value)
 
-    def _failure(self, probe: Callable, concrete: Paths) -> Exception | None:
-        result = self._try(trace_jaxpr, probe, concrete)
-        return result if isinstance(result, Exception) else None
-
     def _find_concrete(self, probe: Callable) -> Paths | Exception:
         """The fewest data that `probe` needs concrete, or its error if none would help."""
         scalars = [path for path, array in self.arrays.items() if not array.ndim]
         masks = [path for path, array in self.arrays.items() if array.dtype == bool]
         integers = [path for path, array in self.arrays.items() if array.dtype.kind == "i"]
         stages = [[], scalars, scalars + masks, scalars + masks + integers, list(self.arrays)]
-        errors = []
+        errors: list[Exception] = []
         for concrete in dict.fromkeys(map(frozenset, stages)):
-            error = self._failure(probe, concrete)
-            if error is None:
+            outcome = self._try(probe, concrete)
+            if not isinstance(outcome, Exception):
+                errors.clear()  # they refer back to this frame, and keep their traces cached
                 return self._release(probe, concrete, [p for p in self.arrays if p in concrete])
-            errors.append(error)
+            errors.append(outcome)
         # The attempt that came furthest met the user's real fault.
         return max(reversed(errors), key=_lines_reached)
 
     def _release(self, probe: Callable, concrete: Paths, group: list[Path]) -> Paths:
         """`concrete` without the members of `group` that can be traced after all."""
         rest = concrete.difference(group)
-        if not group or (rest and self._failure(probe, rest) is None):
+        if not group or (rest and not isinstance(self._try(probe, rest), Exception)):
             return rest
         if len(group) == 1:
             return concrete

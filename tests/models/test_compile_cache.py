@@ -74,6 +74,21 @@ def test_a_refit_traces_once():
     assert traces == [3]
 
 
+def test_a_refit_does_not_differentiate_again(monkeypatch):
+    def logdensity(x, y):
+        return jnp.sum(x * y + jax.nn.softplus(y))
+
+    assert slope(logdensity, data=[1.0, 2.0]) == 3
+    gc.collect()
+    monkeypatch.delattr(jax, "value_and_grad")
+    assert slope(logdensity, data=[2.0, 3.0]) == 5
+
+
+def test_a_custom_rule_may_close_over_the_data():
+    for middle in (1.0, 2.0):
+        assert slope(lambda x, y: custom_rule(y)(x), data=[middle]) == middle
+
+
 def test_changed_closures_are_seen():
     scalar, array = 1.0, np.ones(2)
 
@@ -110,6 +125,12 @@ def custom_rule(array):
     return identity
 
 
+def custom_reverse_rule(array):
+    identity = jax.custom_vjp(lambda x: x)
+    identity.defvjp(lambda x: (x, None), lambda _, cotangent: (jnp.sum(cotangent * array),))
+    return identity
+
+
 def callback(array):
     def logdensity(x):
         return x * jax.pure_callback(lambda: array.sum(), jax.ShapeDtypeStruct((), np.float32))
@@ -118,7 +139,9 @@ def callback(array):
     return logdensity
 
 
-@pytest.mark.parametrize("make_model", [jitted, jitted_helper, custom_rule, callback])
+@pytest.mark.parametrize(
+    "make_model", [jitted, jitted_helper, custom_rule, custom_reverse_rule, callback]
+)
 def test_models_that_differ_only_in_what_they_close_over_stay_apart(make_model):
     array = np.zeros(2000)
     for middle in (1.0, 2.0):

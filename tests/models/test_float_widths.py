@@ -1,3 +1,5 @@
+import gc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,7 +24,9 @@ def float32_caller():
 def cache_clears(monkeypatch):
     calls, clear = [], jax.clear_caches
     monkeypatch.setattr(jax, "clear_caches", lambda: calls.append(clear()))
-    return calls
+    gc.disable()  # a lucky collection would hide a trace that we keep alive
+    yield calls
+    gc.enable()
 
 
 def value_at_start(target):

@@ -1,0 +1,56 @@
+"""The value-and-gradient program of a function, derived once for each distinct program.
+
+Autodiff takes several times as long as tracing the value, and is most of the cost of a refit.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from bayesjax.models.program import Trace, raising_afterwards, trace_program
+
+
+def trace_value_and_grad(
+    function: Callable, arguments: dict[Any, Any], x: jax.ShapeDtypeStruct
+) -> Trace:
+    """Trace `function(arguments, x)` with its gradient in `x`."""
+    value = trace_program(function, arguments, x, rules_matter=True)
+    try:
+        derivative = value.program.derivative or _differentiate(value, x)
+    except Exception:
+        # A custom rule that closes over traced data works only while its own trace lasts. Any
+        # other fault recurs here, with the user's code in its traceback.
+        return trace_program(_with_gradient(function), arguments, x)
+    positions: list[Any] = derivative.labels
+    return Trace(
+        program=derivative.program,
+        constants=[
+            own if position is None else value.constants[position]
+            for position, own in zip(positions, derivative.constants, strict=True)
+        ],
+        labels=[None if position is None else value.labels[position] for position in positions],
+        embedded=value.embedded,
+        seen=value.seen + derivative.seen,
+    )
+
+
+def _with_gradient(function: Callable) -> Callable:
+    differentiate = functools.partial(jax.value_and_grad, argnums=1)
+    return functools.partial(raising_afterwards, differentiate, function)
+
+
+def _differentiate(value: Trace, x: jax.ShapeDtypeStruct) -> Trace:
+    """The derivative of a program, labelled by the positions of that program's constants."""
+    program = value.program
+    replay = _with_gradient(lambda constants, x: program(list(constants.values()), x)[0])
+    trace = trace_program(replay, dict(enumerate(value.constants)), x)
+    # What is kept holds only the constants of derivative rules, and none of the data.
+    own = [
+        c if label is None else None for label, c in zip(trace.labels, trace.constants, strict=True)
+    ]
+    program.derivative = dataclasses.replace(trace, constants=own, embedded=[])
+    trace.program.primal = program
+    return program.derivative
