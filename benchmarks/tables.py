@@ -11,7 +11,7 @@ _KEY = (
     "A ratio is bayesjax against the best peer setting for that model; over 1 is better. "
     "Cells are medians over the seeds that converged and agreed with the reference, and (2/3) "
     "says that two runs of three did. The best peer is in bold. A dash marks a setting that was "
-    "not run, being far behind another peer's."
+    "not run, being far behind another peer's; one that was cut off ran out of time."
 )
 
 

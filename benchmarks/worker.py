@@ -48,8 +48,8 @@ class Worker:
     def run(self, kind: Kind, seed: int, num_draws: int, time_limit: float) -> Run:
         """One scored run. A worker that is cut off or crashes is closed, and can run no more."""
         measures = self._request((kind, seed, num_draws), time_limit)
-        setup = {"num_chains": self._setup.num_chains, "dtype": self._setup.dtype}
-        run = Run(self._model, self.contestant, kind, seed, num_draws, **setup, **measures)
+        measures |= {"num_chains": self._setup.num_chains, "dtype": self._setup.dtype}
+        run = Run(self._model, self.contestant, kind, seed, num_draws, **measures)
         if not run.finished:
             self.close()
         return run
@@ -94,8 +94,7 @@ def _serve(pipe: Connection, contestant: str, load: LoadPosterior, setup: Setup)
     jax.config.update("jax_enable_compilation_cache", False)
     posterior = load()
     sampler = CONTESTANTS[contestant].build(posterior, setup)
-    events: list[str] = []
-    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+    events = _listen_for_events()
     while True:
         pipe.send("ready")
         kind, seed, num_draws = pipe.recv()
@@ -110,12 +109,22 @@ def _serve(pipe: Connection, contestant: str, load: LoadPosterior, setup: Setup)
         del draws  # an idle worker should hold little
 
 
+def _listen_for_events() -> set[str]:
+    events = set()
+
+    def note(event: str, duration_secs: float, **kwargs: str | int) -> None:
+        events.add(event)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    return events
+
+
 def _timed_sample(
     sampler: Sampler, starts: np.ndarray, seed: int, num_draws: int, check: bool
 ) -> tuple[np.ndarray, dict[str, Any]]:
     began = time.perf_counter()
     outcome = sampler.sample(starts, seed, num_draws, check)
-    costs = dict(vars(outcome), seconds=time.perf_counter() - began)
+    costs = vars(outcome) | {"seconds": time.perf_counter() - began}
     draws = costs.pop("draws")
     # The peak is that of the process's whole life, so only the first call can be read from it.
     memory = _peak_bytes() - draws.nbytes if check else None
