@@ -124,7 +124,7 @@ def _timed_sample(
 ) -> tuple[np.ndarray, dict[str, Any]]:
     began = time.perf_counter()
     outcome = sampler.sample(starts, seed, num_draws, check)
-    costs = vars(outcome) | {"seconds": time.perf_counter() - began}
+    costs: dict[str, Any] = vars(outcome) | {"seconds": time.perf_counter() - began}
     draws = costs.pop("draws")
     # The peak is that of the process's whole life, so only the first call can be read from it.
     memory = _peak_bytes() - draws.nbytes if check else None
