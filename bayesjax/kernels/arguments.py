@@ -3,26 +3,14 @@
 import math
 from typing import Any
 
-import jax
-import numpy as np
-
+from bayesjax.arguments import in_range
 from bayesjax.errors import ModelError
 from bayesjax.kernels.base import LogDensity, as_pytree
 from bayesjax.kernels.metrics import Diagonal, Metric
 
 
-def in_range(name: str, value: Any, low: float, high: float, wanted: str) -> Any:
-    """Returns `value` if it is a number in [low, high]. A traced value cannot be checked."""
-    if isinstance(value, jax.core.Tracer):
-        return value
-    is_number = np.ndim(value) == 0 and np.asarray(value).dtype.kind in "fiu"
-    if not (is_number and low <= value <= high):
-        raise ModelError(f"{name} is {value!r}; it must be {wanted}.")
-    return float(value)
-
-
 def hamiltonian_fields(
-    logdensity: LogDensity, step_size: Any, metric: Metric | None, split: bool, short_steps: Any
+    logdensity: LogDensity, step_size: Any, metric: Metric | None, split: bool, fine_share: Any
 ) -> dict[str, Any]:
     """The checked fields of a `Hamiltonian`."""
     if not callable(logdensity):
@@ -38,5 +26,5 @@ def hamiltonian_fields(
         "step_size": in_range("step_size", step_size, math.ulp(0), largest, wanted),
         "metric": metric or Diagonal(1.0),  # type: ignore[arg-type]
         "split": split,
-        "short_steps": in_range("short_steps", short_steps, 0, 1, "a share between 0 and 1"),
+        "fine_share": in_range("fine_share", fine_share, 0, 1, "a share between 0 and 1"),
     }

@@ -17,7 +17,6 @@ from bayesjax.kernels.metrics import Metric
 from bayesjax.kernels.noise import Noise
 
 MAX_ENERGY_ERROR = 1000.0
-MAX_STEP_SHRINK = 8.0
 
 
 class Draw(NamedTuple):
@@ -65,14 +64,14 @@ class Choice(NamedTuple):
 class Hamiltonian(Kernel):
     """A kernel that follows Hamiltonian dynamics. Subclasses say when to stop and what to keep.
 
-    A share `short_steps` of the transitions use a smaller step, down to an eighth. That frees a
-    chain from a region too curved for the usual step.
+    A share `fine_share` of the transitions halve the step; a quarter of those halve it again, and
+    a quarter of those once more. That frees a chain from a region too curved for the usual step.
     """
 
     step_size: jax.Array
     metric: Metric
     split: jax.Array
-    short_steps: jax.Array
+    fine_share: jax.Array
 
     @abc.abstractmethod
     def open_rule(self, path: Path) -> Any:
@@ -107,13 +106,18 @@ class Hamiltonian(Kernel):
         )
         return self.finish(state, path)
 
+    def refinement(self, noise: Noise) -> jax.Array:
+        """What this transition divides its step by: 1, 2, 4 or 8."""
+        uniform = noise.uniform(0)
+        once, twice, thrice = ((uniform < self.fine_share / n).astype(np.int32) for n in (1, 4, 16))
+        return 1 << (once + twice + thrice)
+
     def begin(self, state: State, noise: Noise) -> Path:
         """A path of no steps, with a fresh momentum."""
         position, gradient = ravel_pytree(state.position)[0], ravel_pytree(state.gradient)[0]
         force = self._metric(position.dtype).force(gradient)
         front = Point(position, state.log_density, gradient, noise.momentum, force)
-        shortened = jnp.minimum(noise.uniform(0) / self.short_steps, 1)
-        step_size = self.step_size * MAX_STEP_SHRINK ** (shortened - 1)
+        step_size = self.step_size / self.refinement(noise).astype(position.dtype)
         energy = front.energy
         path = Path(
             front,

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from bayesjax.arguments import in_range
 from bayesjax.kernels.accept import acceptance_probability, select
-from bayesjax.kernels.arguments import hamiltonian_fields, in_range
+from bayesjax.kernels.arguments import hamiltonian_fields
 from bayesjax.kernels.base import LogDensity, pytree_dataclass
 from bayesjax.kernels.hamiltonian import Choice, Draw, Hamiltonian, Path
 from bayesjax.kernels.metrics import Metric
@@ -23,7 +24,8 @@ class HMC(Hamiltonian):
 
     def open_rule(self, path: Path) -> jax.Array:
         spread = self.jitter * (2 * path.noise.uniform(1) - 1)
-        return (self.num_steps * (1 + spread) + 0.5).astype(np.int32)
+        num_steps = (self.num_steps * (1 + spread) + 0.5).astype(np.int32)
+        return num_steps * self.refinement(path.noise)
 
     def apply_rule(self, path: Path) -> Path:
         return path._replace(done=path.broken | (path.num_steps >= path.rule))
@@ -42,7 +44,7 @@ def hmc(
     *,
     metric: Metric | None = None,
     jitter: ArrayLike = 0.0,
-    short_steps: ArrayLike = 0.0,
+    fine_share: ArrayLike = 0.0,
     split: bool = False,
 ) -> HMC:
     """Leapfrog HMC (Neal 2011). Preserves `logdensity` and costs `num_steps` gradients a draw.
@@ -53,11 +55,11 @@ def hmc(
         num_steps: The mean number of steps in a path.
         metric: From `bj.metrics`; the identity by default.
         jitter: The number of steps is uniform within this fraction of `num_steps`.
-        short_steps: The share of transitions that use a smaller step, down to an eighth.
+        fine_share: The share of transitions that cover the path in 2, 4 or 8 times the steps.
         split: Integrate as `split_hmc` does.
     """
     return HMC(
-        **hamiltonian_fields(logdensity, step_size, metric, split, short_steps),
+        **hamiltonian_fields(logdensity, step_size, metric, split, fine_share),
         num_steps=in_range("num_steps", num_steps, 1, 2**30, "a number of at least 1"),
         jitter=in_range("jitter", jitter, 0, 1, "a fraction between 0 and 1"),
     )
@@ -70,7 +72,7 @@ def split_hmc(
     *,
     metric: Metric | None = None,
     jitter: ArrayLike = 0.0,
-    short_steps: ArrayLike = 0.0,
+    fine_share: ArrayLike = 0.0,
 ) -> HMC:
     """HMC that integrates the metric's Gaussian exactly (Shahbaba, Lan, Johnson and Neal 2014).
 
@@ -84,6 +86,6 @@ def split_hmc(
         num_steps,
         metric=metric,
         jitter=jitter,
-        short_steps=short_steps,
+        fine_share=fine_share,
         split=True,
     )

@@ -162,7 +162,7 @@ def nuts(
     *,
     metric: Metric | None = None,
     max_depth: int = 10,
-    short_steps: ArrayLike = 0.0,
+    fine_share: ArrayLike = 0.0,
     split: bool = False,
 ) -> NUTS:
     """Multinomial NUTS (Hoffman and Gelman 2014; Betancourt 2017).
@@ -172,5 +172,5 @@ def nuts(
     """
     if not (isinstance(max_depth, int) and 1 <= max_depth <= 20):
         raise ModelError(f"max_depth is {max_depth!r}; it must be a Python int from 1 to 20.")
-    fields = hamiltonian_fields(logdensity, step_size, metric, split, short_steps)
+    fields = hamiltonian_fields(logdensity, step_size, metric, split, fine_share)
     return NUTS(**fields, max_depth=max_depth)

@@ -1,0 +1,88 @@
+"""Quick measures that tell `sample` when a phase of warm-up has done enough."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesjax.adaptation import stragglers
+from bayesjax.adaptation.fisher import sum_squares
+from bayesjax.adaptation.pooled import relative_steps
+from bayesjax.adaptation.window import Window
+
+# Below this residual a posterior has no corners that a short warm-up could miss.
+_NEARLY_GAUSSIAN = 0.3
+# A new metric that saves less than this share of the steps is not worth another window.
+_SMALL_GAIN = 1.1
+_BRISK_ESS_PER_DRAW, _MAX_EXTENSION = 0.3, 1.4
+
+
+class Arrival:
+    """Watches the chains climb, and says when they have all stopped."""
+
+    def __init__(self, log_density: np.ndarray) -> None:
+        self._heights = log_density.astype(np.float64)
+        self._calm_windows = np.zeros(log_density.shape, int)
+
+    def is_complete_after(self, window: Window) -> bool:
+        late = window.last(window.length // 2)
+        heights = late.log_density.mean(axis=1)
+        # The last d or so of the climb is left to the pooled metric. A chain that goes on tuning
+        # itself shrinks its own metric into the neck of a funnel.
+        is_level = heights - self._heights < 3 + 0.7 * window.position.shape[-1]
+        is_calm = is_level & (window.info.moved.sum(axis=1) > 1)
+        self._heights, self._calm_windows = heights, np.where(is_calm, self._calm_windows + 1, 0)
+        return bool(np.all(self._calm_windows >= np.where(stragglers.lagging(late), 3, 1)))
+
+
+class Status(NamedTuple):
+    is_ready: bool
+    is_nearly_ready: bool
+    relief: float
+    """The factor by which the new metric should cut the energy error."""
+    ess_per_draw: float
+
+
+def assess(history: Window, old_residual: float, residual: float, draws: int) -> Status:
+    """How far a warm-up of `draws` has come, given the residuals before and after the last fit."""
+    chains, length = history.log_density.shape
+    rate = rough_ess_per_draw(history)
+    ess = rate * chains * length
+    gain = relative_steps(old_residual) / relative_steps(residual)
+    least_draws, least_ess = (250, 50) if residual < _NEARLY_GAUSSIAN else (450, 70)
+    return Status(
+        is_ready=bool(gain < _SMALL_GAIN and draws >= least_draws and ess > max(least_ess, 6 * chains)),
+        is_nearly_ready=bool(gain < _SMALL_GAIN**2 and ess > 15),
+        relief=math.sqrt((old_residual + 0.01) / (residual + 0.01)) if _SMALL_GAIN < gain < math.inf else 1.0,
+        ess_per_draw=rate,
+    )
+
+
+def is_drifting(earlier: Window, later: Window) -> bool:
+    """Whether the chains were still on their way during the earlier window."""
+    change = later.log_density.mean() - earlier.log_density.mean()
+    return bool(abs(change) > 1 + later.log_density.std())
+
+
+def rough_ess_per_draw(window: Window) -> float:
+    """Of the slowest coordinate or the log density, were each an AR(1) process.
+
+    It rests on mean squared jumps, which a few dozen draws estimate well.
+    """
+    chains, length = window.log_density.shape
+
+    def decorrelation(x: np.ndarray) -> np.ndarray:
+        jumps = sum_squares(np.diff(x, axis=1)).sum(axis=0) / (chains * (length - 1))
+        return jumps / (2 * x.var(axis=(0, 1)))
+
+    # A constant coordinate is frozen, but a constant log density is just flat.
+    slowest = np.fmin(
+        np.nan_to_num(decorrelation(window.position)).min(initial=1),
+        decorrelation(window.log_density[..., None])[0],
+    )
+    return float(slowest / (2 - slowest))
+
+
+def path_extension(ess_per_draw: float) -> float:
+    """Slow mixing means a direction that diffuses, which a longer path serves at no loss."""
+    return min(max(math.sqrt(_BRISK_ESS_PER_DRAW / (ess_per_draw + 1e-9)), 1), _MAX_EXTENSION)

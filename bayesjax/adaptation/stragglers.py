@@ -1,0 +1,37 @@
+"""Chains that have settled far below the rest, in a region that holds next to no mass."""
+
+import math
+
+import numpy as np
+
+from bayesjax.adaptation import approach
+from bayesjax.adaptation.window import Window
+
+_NEGLIGIBLE_LOG_MASS = math.log(1e4)
+
+
+def lagging(window: Window) -> np.ndarray:
+    """Which chains lie well below the highest, or the highest tenth of many."""
+    heights = window.log_density.mean(axis=1)
+    top = np.quantile(heights, 0.9, method="higher")
+    # Under a hierarchical prior, each unit of log scale moves the log density by about d.
+    return heights < top - 6 - window.position.shape[-1]
+
+
+def negligible(history: Window, scale: np.ndarray, capacity: int) -> np.ndarray:
+    """Which lagging chains have a negligible mass around them, by Laplace's approximation.
+
+    Height alone would not do: a low mode may be wide enough to hold most of the posterior.
+    """
+    behind = lagging(history.last(approach.WINDOW))
+    if not behind.any():
+        return behind
+    chains, _, dimension = history.position.shape
+    scale = np.broadcast_to(scale, (chains, dimension))
+    local = approach.refit(history.last(approach.memory(dimension)), scale, capacity)
+    log_volume = np.log(local.scale).sum(axis=-1) + np.log(local.stretch).sum(axis=-1)
+    height = history.log_density[:, -approach.WINDOW :].mean(axis=1)
+    lower, lighter = (np.median(x[~behind]) - x for x in (height, height + log_volume))
+    # A chain in a funnel's neck is high and narrow, and volumes are too noisy to compare with it.
+    margin = np.maximum(_NEGLIGIBLE_LOG_MASS + 2 * math.sqrt(dimension), 0.7 * lower)
+    return behind & (lighter > margin)

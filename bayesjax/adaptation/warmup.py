@@ -1,0 +1,159 @@
+"""Warm-up as a pure function, on a fixed schedule."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.flatten_util import ravel_pytree
+
+from bayesjax.adaptation import approach, settle
+from bayesjax.adaptation.fisher import Spectrum
+from bayesjax.adaptation.forms import Form, choose_form
+from bayesjax.adaptation.step_size import (
+    TARGET_ACCEPTANCE,
+    Reflex,
+    adaptive_step,
+    check_target,
+    estimate_step_size,
+)
+from bayesjax.adaptation.window import Window
+from bayesjax.arguments import as_key, whole_number
+from bayesjax.errors import ModelError
+from bayesjax.kernels.accept import select
+from bayesjax.kernels.base import State
+from bayesjax.kernels.hamiltonian import Hamiltonian
+
+_MAX_APPROACH_WINDOWS, _MAX_SETTLE_WINDOWS = 40, 6
+
+
+def warmup(
+    kernel: Hamiltonian,
+    states: State,
+    key: int | jax.Array,
+    num_steps: int = 300,
+    *,
+    metric: str = "auto",
+    target_acceptance: float = TARGET_ACCEPTANCE,
+) -> tuple[Hamiltonian, State]:
+    """Tunes a kernel's metric, step size and path length, and moves the chains to the typical set.
+
+    The estimates are those of `sample`, pooled over the chains. Works under jit, vmap and scan.
+
+    Args:
+        kernel: From `bj.kernels`. Its density, integrator and stopping rule are kept.
+        states: From `jax.vmap(kernel.init)`, or one chain's from `kernel.init`.
+        key: An integer or a JAX key.
+        num_steps: The most transitions that each chain takes. Under 2, nothing changes.
+        metric: "auto" chooses the rank; "diagonal", "low_rank" and "dense" limit it.
+        target_acceptance: Higher means smaller steps.
+
+    Returns:
+        The tuned kernel, which no longer adapts, and the chains' last states.
+    """
+    if not isinstance(kernel, Hamiltonian) or not isinstance(states, State):
+        raise ModelError(
+            f"warmup got a {type(kernel).__name__} and a {type(states).__name__}; it takes a "
+            "kernel from bj.kernels, and states from jax.vmap(kernel.init)(positions)."
+        )
+    check_target(target_acceptance)
+    if whole_number("num_steps", num_steps, 0) < 2:
+        return kernel, states
+    if jnp.ndim(states.log_density) == 0:
+        batch = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], states)
+        options: dict[str, Any] = {"metric": metric, "target_acceptance": target_acceptance}
+        kernel, batch = warmup(kernel, batch, key, num_steps, **options)
+        return kernel, jax.tree.map(lambda leaf: leaf[0], batch)
+
+    def tune(kernel: Hamiltonian, states: State, key: jax.Array) -> tuple[Hamiltonian, State]:
+        form = choose_form(metric, _flat(states.position).shape[1])
+        approach_key, settle_key = jax.random.split(key)
+        windows = min(num_steps // (3 * approach.WINDOW), _MAX_APPROACH_WINDOWS)
+        states, spectrum, step_size = _approach(kernel, states, approach_key, windows, form)
+        geometry = settle.Geometry(spectrum)
+        kernel = settle.retuned(kernel, geometry, form, step_size, settle.FIRST_MAX_STEPS)
+        left = num_steps - windows * approach.WINDOW
+        return _settle(kernel, states, settle_key, left, form, target_acceptance)
+
+    # One compile in place of hundreds of eager operations.
+    tuned, states = jax.jit(tune)(kernel, states, as_key(key))
+    return tuned.replace(logdensity=kernel.logdensity), states
+
+
+def _flat(trees: Any) -> jax.Array:
+    return jax.vmap(lambda tree: ravel_pytree(tree)[0])(trees)
+
+
+def _window(
+    kernel: Hamiltonian, reflex: Reflex, state: State, step_size: jax.Array, keys: jax.Array
+) -> tuple[tuple[State, jax.Array], Window]:
+    """One chain's window, with its last state and step size."""
+
+    def transition(carry: tuple[State, jax.Array], key: jax.Array) -> Any:
+        before, step_size = carry
+        state, next_size = adaptive_step(kernel, reflex, before, step_size, kernel.noise(before, key))
+        position, gradient = ravel_pytree(state.position)[0], ravel_pytree(state.gradient)[0]
+        row = Window(position, gradient, state.log_density, step_size, state.info)
+        return (state, next_size), row
+
+    return lax.scan(transition, (state, step_size), keys)
+
+
+def _still_window(states: State, step_size: jax.Array, length: int) -> Window:
+    """A history in which no chain has moved."""
+    row = Window(
+        _flat(states.position), _flat(states.gradient), states.log_density, step_size, states.info
+    )
+    return jax.tree.map(lambda leaf: jnp.repeat(leaf[:, None], length, axis=1), row)
+
+
+def _approach(
+    kernel: Hamiltonian, states: State, key: jax.Array, windows: int, form: Form
+) -> tuple[State, Spectrum, jax.Array]:
+    def advance(spectrum: Spectrum, *chain: Any) -> Any:
+        short = approach.approach_kernel(kernel.logdensity, form.metric(spectrum))
+        return _window(short, Reflex.searching(), *chain)
+
+    def next_window(carry: Any, keys: jax.Array) -> Any:
+        states, step_sizes, recent, scale = carry
+        with jax.default_matmul_precision("highest"):
+            spectrum = approach.refit(recent, scale, form.capacity)
+        (states, step_sizes), window = jax.vmap(advance)(spectrum, states, step_sizes, keys)
+        recent = recent.then(window).last(recent.length)
+        return (states, approach.next_step_size(step_sizes), recent, spectrum.scale), None
+
+    scale = approach.first_spectrum(_flat(states.gradient)).scale
+    chains, dimension = scale.shape
+    step_sizes = jnp.full(chains, approach.FIRST_STEP_SIZE, scale.dtype)
+    recent = _still_window(states, step_sizes, approach.memory(dimension))
+    keys = jax.random.split(key, (windows, chains, approach.WINDOW))
+    states, _, recent, scale = lax.scan(next_window, (states, step_sizes, recent, scale), keys)[0]
+    with jax.default_matmul_precision("highest"):
+        return states, *approach.hand_over(recent, scale, form.capacity)
+
+
+def _settle(
+    kernel: Hamiltonian, states: State, key: jax.Array, num_steps: int, form: Form, target: float
+) -> tuple[Hamiltonian, State]:
+    windows = min(max(num_steps // approach.WINDOW, 1), _MAX_SETTLE_WINDOWS)
+    chains, length = states.log_density.shape[0], num_steps // windows
+
+    def next_window(carry: Any, inputs: Any) -> Any:
+        (kernel, states, previous), (index, keys) = carry, inputs
+        (states, _), window = jax.vmap(_window, (None, None, 0, None, 0))(
+            kernel, Reflex.guarding(kernel.step_size), states, kernel.step_size, keys
+        )
+        step_size = estimate_step_size(window, kernel.split, target)
+        is_last = index == windows - 1
+        step_size = jnp.minimum(step_size, jnp.where(is_last, settle.LAST_GROWTH, 10) * kernel.step_size)
+        max_steps = jnp.where(is_last, settle.MAX_STEPS, settle.FIRST_MAX_STEPS << index)
+        with jax.default_matmul_precision("highest"):
+            geometry = settle.fit_geometry(previous.then(window), kernel.metric.scale, form)
+            refitted = settle.retuned(kernel, geometry, form, step_size, max_steps.astype(step_size.dtype))
+        # The first window has no history before it, so it only corrects the step.
+        kernel = select(index > 0, refitted, kernel.replace(step_size=jnp.minimum(step_size, kernel.step_size)))
+        return (kernel, states, window), None
+
+    history = _still_window(states, jnp.full(chains, kernel.step_size), length)
+    inputs = jnp.arange(windows), jax.random.split(key, (windows, chains, length))
+    return lax.scan(next_window, (kernel, states, history), inputs)[0][:2]

@@ -1,0 +1,1 @@
+"""Running kernels: the pure `run`, and `sample` with its drivers."""

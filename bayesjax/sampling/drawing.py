@@ -1,0 +1,73 @@
+"""The kept draws: taken with a frozen kernel, and taken again if it proves unfit."""
+
+import time
+
+import numpy as np
+
+from bayesjax import diagnostics
+from bayesjax.kernels.hamiltonian import Hamiltonian
+from bayesjax.sampling.block import Row
+from bayesjax.sampling.chains import Chains
+from bayesjax.sampling.progress import Progress
+
+# Rounds keep the chains level for Ctrl-C and the progress bar. Their length changes no draw.
+_SECONDS_PER_ROUND = 0.3
+_FIRST_ROUND = 32
+
+# A kernel is on trial for its first draws, where trouble that warm-up missed would show.
+TRIAL_DRAWS, _MIN_TRIAL_DRAWS = 1000, 100
+_MAX_DIVERGING_SHARE, _MIN_DIVERGING = 0.0015, 4
+_MIN_ESS_PER_DRAW, _AMPLE_ESS = 0.1, 400
+_NUM_SUSPECTS = 3
+
+
+class Draws:
+    """Room for the draws of a run, filled from the front."""
+
+    def __init__(self, chains: Chains, wanted: int, progress: Progress) -> None:
+        self._chains, self._progress = chains, progress
+        self._rows = chains.empty(wanted, chains.dtype)
+        self.wanted, self.count = wanted, 0
+
+    @property
+    def rows(self) -> Row:
+        return self._span(0, self.count)
+
+    def _span(self, start: int, stop: int) -> Row:
+        return Row(*(part[:, start:stop] for part in self._rows))
+
+    def extend(self, kernel: Hamiltonian, until: int) -> None:
+        """Draws until each chain has `until` draws, or all that are wanted."""
+        until, length = min(until, self.wanted), _FIRST_ROUND
+        if not self.count:
+            self.first_transition = self._chains.num_transitions
+        while self.count < until:
+            stop, began = min(self.count + length, until), time.perf_counter()
+            self._chains.advance(kernel, stop - self.count, into=self._span(self.count, stop))
+            pace = (time.perf_counter() - began) / (stop - self.count)
+            self.count, length = stop, 1 + int(_SECONDS_PER_ROUND / max(pace, 1e-9))
+            self._progress.sampling(self.count, self.wanted)
+
+    def discard(self) -> None:
+        self.count = 0
+
+    def diverge_often(self) -> bool:
+        diverging = self.rows.column("diverging")
+        return bool(diverging.sum() >= max(_MIN_DIVERGING, _MAX_DIVERGING_SHARE * diverging.size))
+
+    def mix_slowly(self) -> bool:
+        """Whether the ESS is both low for these draws, and heading for too little in all."""
+        if self.count < _MIN_TRIAL_DRAWS:
+            return False
+        position = self.rows.position
+        suspects = position[..., np.argsort(-_batch_variance_ratio(position))[:_NUM_SUSPECTS]]
+        ess = min(np.min(diagnostics.ess_bulk(suspects)), np.min(diagnostics.ess_tail(suspects)))
+        per_draw = ess / (self._chains.count * self.count)
+        return not (per_draw > _MIN_ESS_PER_DRAW or ess * self.wanted / self.count > _AMPLE_ESS)
+
+
+def _batch_variance_ratio(position: np.ndarray) -> np.ndarray:
+    """A cheap ranking of the coordinates: how much the means of 25 draws vary, against single ones."""
+    chains, length, dimension = position.shape
+    batches = position[:, : length - length % 25].reshape(chains, -1, 25, dimension)
+    return batches.mean(axis=2).var(axis=(0, 1)) / batches[:, :, ::5].var(axis=(0, 1, 2))
