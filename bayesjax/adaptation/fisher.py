@@ -8,7 +8,11 @@ shape (..., row, coordinate); leading axes are fitted apart.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from bayesjax.diagnostics.arrays import Array, namespace
+
+_FLAT = 1e-8
 
 
 class Spectrum(NamedTuple):
@@ -58,26 +62,41 @@ def fit_scale(positions: Array, gradients: Array, spread: Array, reach: float, o
 
 
 def fit_spectrum(positions: Array, gradients: Array, scale: Array, capacity: int) -> Spectrum:
-    """The full solution, cut to its `capacity` strongest directions after dividing by `scale`.
-
-    With few rows the work is done in their span, so that no d×d matrix is formed.
-    """
+    """The full solution, cut to its `capacity` strongest directions after dividing by `scale`."""
     xp = namespace(positions)
     if capacity == 0:
         return Spectrum.diagonal(scale)
-    rows = xp.concat([positions / scale[..., None, :], gradients * scale[..., None, :]], axis=-2)
+    rows = xp.stack([positions / scale[..., None, :], gradients * scale[..., None, :]])
     rows = xp.where(xp.isfinite(rows), rows, 0)
-    rows = rows / (xp.max(xp.abs(rows), axis=(-2, -1), keepdims=True) + xp.finfo(rows.dtype).tiny)
-    count, dimension = positions.shape[-2:]
-    basis = None
-    if 2 * count < dimension:
-        basis, triangle = xp.linalg.qr(rows.mT)
-        rows = triangle.mT
-    eigenvalues, vectors = _solve(rows[..., :count, :], rows[..., count:, :])
+    largest = xp.max(xp.abs(rows), axis=(0, -2, -1), keepdims=True)
+    positions, gradients = rows / (largest + xp.finfo(rows.dtype).tiny)
+    # A coordinate with no gradient to speak of is taken to be as wide as `scale` says.
+    is_flat = sum_squares(gradients) < _FLAT * sum_squares(positions)
+    gradients = xp.where(is_flat[..., None, :], -positions, gradients)
+
+    basis = _promising_subspace(positions, gradients, capacity + capacity // 2)
+    if basis is not None:
+        positions, gradients = positions @ basis, gradients @ basis
+    eigenvalues, vectors = _solve(positions, gradients)
     order = xp.argsort(-xp.abs(xp.log(eigenvalues)), axis=-1, stable=True)[..., :capacity]
     directions = xp.take_along_axis(vectors.mT, order[..., None], axis=-2)
     stretch = xp.sqrt(xp.take_along_axis(eigenvalues, order, axis=-1))
     return Spectrum(scale, directions if basis is None else directions @ basis.mT, stretch)
+
+
+def _promising_subspace(positions: Array, gradients: Array, size: int) -> Array | None:
+    """Orthonormal columns to fit within, so that no large d×d matrix is formed. None means all."""
+    xp = namespace(positions)
+    count, dimension = positions.shape[-2:]
+    if 2 * count < min(size, dimension):
+        return xp.linalg.qr(xp.concat([positions, gradients], axis=-2).mT)[0]
+    if dimension <= size:
+        return None
+    # The scatter of z + g along a direction is the Fisher divergence that fitting it can remove.
+    residuals = positions + gradients
+    some = np.linspace(0, count - 1, min(size, count)).astype(int)
+    basis = xp.linalg.qr(residuals[..., some, :].mT)[0]
+    return basis if count <= size else xp.linalg.qr(residuals.mT @ (residuals @ basis))[0]
 
 
 def _solve(positions: Array, gradients: Array) -> tuple[Array, Array]:

@@ -13,22 +13,22 @@ from bayesjax.kernels.metrics import DIRECTIONS_PER_BLOCK, Dense, Diagonal, LowR
 
 # Up to here a dense product costs less than nearly any gradient.
 _MAX_FREE_DIMENSION = 64
-_MIN_CAPACITY, _MAX_CAPACITY = 16, 512
-_MAX_ENTRIES = 2**18
-# The fixed cost model: one gradient costs as much as this many directions of a low-rank metric.
-_DIRECTIONS_PER_GRADIENT = 100
+_MIN_CAPACITY, _MAX_CAPACITY, _MAX_ENTRIES = 16, 512, 2**19
+_MAX_DENSE_DIMENSION = 4000
+# The cost model, in multiply-adds for each coordinate. A direction costs 4; pricing it at half
+# that leans towards saving gradients, whose cost the price list tends to underrate.
+_PER_DIRECTION, _PER_STEP, _TYPICAL_GRADIENT = 2, 20, 200
+# A low-rank metric may cost as much as this many gradients.
+_MAX_PRICE = 2
 
 
 class Form(NamedTuple):
     """A container with room for `capacity` directions."""
 
     capacity: int
-    is_dense: bool
-
-    @property
-    def cost_per_direction(self) -> float:
-        """In gradients."""
-        return 0 if self.is_dense else 1 / _DIRECTIONS_PER_GRADIENT
+    is_dense: bool = False
+    cost_per_direction: float = 0.0
+    """In gradients."""
 
     def metric(self, spectrum: Spectrum) -> Metric:
         scale, directions, stretch = spectrum
@@ -47,14 +47,21 @@ class Form(NamedTuple):
         )
 
 
-def choose_form(name: str, dimension: int) -> Form:
-    if name == "auto":
-        name = "dense" if dimension <= _MAX_FREE_DIMENSION else "low_rank"
+def choose_form(name: str, dimension: int, gradient_work: float | None = None) -> Form:
+    """The container for `metric=name`. `gradient_work` is in multiply-adds, where it is known."""
+    if not isinstance(name, str) or name not in ("auto", "diagonal", "low_rank", "dense"):
+        raise ModelError(f"metric is {name!r}; choose 'auto', 'diagonal', 'low_rank' or 'dense'.")
     if name == "diagonal":
-        return Form(0, is_dense=False)
-    if name == "dense":
+        return Form(0)
+    if name == "dense" and dimension > _MAX_DENSE_DIMENSION:
+        raise ModelError(
+            f"metric='dense' is limited to {_MAX_DENSE_DIMENSION:,} dimensions, and the model has "
+            f"{dimension:,}. Use 'auto' or 'low_rank'."
+        )
+    if name == "dense" or (name == "auto" and dimension <= _MAX_FREE_DIMENSION):
         return Form(dimension, is_dense=True)
-    if name == "low_rank":
-        room = min(dimension, _MAX_CAPACITY, max(_MIN_CAPACITY, _MAX_ENTRIES // dimension))
-        return Form(room + -room % DIRECTIONS_PER_BLOCK, is_dense=False)
-    raise ModelError(f"metric is {name!r}; choose 'auto', 'diagonal', 'low_rank' or 'dense'.")
+    per_coordinate = _TYPICAL_GRADIENT if gradient_work is None else gradient_work / dimension
+    cost = _PER_DIRECTION / (_PER_STEP + per_coordinate)
+    room = min(int(_MAX_PRICE / cost), _MAX_CAPACITY, _MAX_ENTRIES // dimension)
+    room = min(max(room, _MIN_CAPACITY), dimension)
+    return Form(room + -room % DIRECTIONS_PER_BLOCK, cost_per_direction=cost)

@@ -13,8 +13,10 @@ from bayesjax.kernels.hmc import HMC
 
 QUARTER_TURN = math.pi / 2
 _POWER_ITERATIONS = 6
-# A path may fall short of a whole number of steps by this many, and have its steps stretched.
-_SLACK = 0.1
+# Steps may be stretched by this factor to save one.
+_MAX_STRETCH = 1.1
+# Two steps beat one as soon as one is rejected more than about one time in seven.
+_SAFE_SINGLE_STEP = 1.65
 _MAX_JITTER = 0.5
 
 
@@ -47,7 +49,9 @@ def fit_path(kernel: Hamiltonian, step_size: Array, spread: Array, max_steps: Ar
     if not isinstance(kernel, HMC):
         return kernel.replace(step_size=xp.minimum(step_size, 0.75 * QUARTER_TURN))
     length = QUARTER_TURN * spread
-    num_steps = xp.maximum(xp.ceil(length / xp.minimum(step_size, QUARTER_TURN) - _SLACK), 1)
+    one_will_do = (step_size > _SAFE_SINGLE_STEP) & (spread < _MAX_STRETCH)
+    several = xp.ceil(length / xp.minimum(step_size, QUARTER_TURN) / _MAX_STRETCH)
+    num_steps = xp.where(one_will_do, 1, xp.maximum(several, 2))
     return kernel.replace(
         step_size=length / num_steps,
         num_steps=xp.minimum(num_steps, max_steps),

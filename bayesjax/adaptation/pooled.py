@@ -16,7 +16,6 @@ from bayesjax.diagnostics.arrays import Array, namespace
 _REACH = 3.0
 # The residual up to which one split step is accepted nearly always.
 _FREE_RESIDUAL = 0.3
-_MAX_FULL_DIMENSION = 600
 
 
 def centred_rows(window: Window) -> tuple[Array, Array]:
@@ -51,20 +50,14 @@ def fit_pooled(positions: Array, gradients: Array, old_scale: Array, form: Form)
     if form.capacity == 0 or count < 4:
         return Spectrum.diagonal(scale)
     half = count // 2
-    trial = _fit_affordably(positions[:half], gradients[:half], scale, form)
+    trial = fit_spectrum(positions[:half], gradients[:half], scale, form.capacity)
     rank = _best_rank(trial, positions[half:], gradients[half:], form)
     if xp is np and rank == 0:
         return Spectrum.diagonal(scale)
-    spectrum = _fit_affordably(positions, gradients, scale, form)
-    return spectrum.keeping(xp.arange(spectrum.stretch.size) < rank)
-
-
-def _fit_affordably(positions: Array, gradients: Array, scale: Array, form: Form) -> Spectrum:
-    """In high dimensions, thins the rows so that the fit costs less than they did."""
-    count, dimension = positions.shape
-    affordable = count if form.is_dense or dimension <= _MAX_FULL_DIMENSION else 2 * form.capacity
-    every = -(-count // affordable)
-    return fit_spectrum(positions[::every], gradients[::every], scale, form.capacity)
+    spectrum = fit_spectrum(positions, gradients, scale, form.capacity)
+    widths = xp.sqrt(sum_squares(positions @ (spectrum.directions / scale).T) / count)
+    stretch = xp.minimum(spectrum.stretch, xp.maximum(_REACH * widths, 1))
+    return spectrum._replace(stretch=stretch).keeping(xp.arange(stretch.size) < rank)
 
 
 def _best_rank(trial: Spectrum, positions: Array, gradients: Array, form: Form) -> Array:
@@ -72,7 +65,9 @@ def _best_rank(trial: Spectrum, positions: Array, gradients: Array, form: Form) 
     xp = namespace(positions)
     count = positions.shape[0]
     positions, gradients = positions / trial.scale, gradients * trial.scale
-    widths, slopes = (sum_squares(rows @ trial.directions.T) / count for rows in (positions, gradients))
+    widths, slopes = (
+        sum_squares(rows @ trial.directions.T) / count for rows in (positions, gradients)
+    )
     eigenvalues = trial.stretch**2
 
     def prefixed(values: Array) -> Array:

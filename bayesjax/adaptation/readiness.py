@@ -14,7 +14,8 @@ from bayesjax.adaptation.window import Window
 _NEARLY_GAUSSIAN = 0.3
 # A new metric that saves less than this share of the steps is not worth another window.
 _SMALL_GAIN = 1.1
-_BRISK_ESS_PER_DRAW, _MAX_EXTENSION = 0.3, 1.4
+_BRISK_ESS_PER_DRAW, _MAX_EXTENSION = 0.3, 1.5
+_MIN_MARGIN = 0.7
 
 
 class Arrival:
@@ -30,7 +31,8 @@ class Arrival:
         # The last d or so of the climb is left to the pooled metric. A chain that goes on tuning
         # itself shrinks its own metric into the neck of a funnel.
         is_level = heights - self._heights < 3 + 0.7 * window.position.shape[-1]
-        is_calm = is_level & (window.info.moved.sum(axis=1) > 1)
+        # A chain that cannot move, or takes any step however large, is still far from its scale.
+        is_calm = is_level & (window.info.moved.sum(axis=1) > 1) & (late.step_size.min(axis=1) < 2)
         self._heights, self._calm_windows = heights, np.where(is_calm, self._calm_windows + 1, 0)
         return bool(np.all(self._calm_windows >= np.where(stragglers.lagging(late), 3, 1)))
 
@@ -51,9 +53,13 @@ def assess(history: Window, old_residual: float, residual: float, draws: int) ->
     gain = relative_steps(old_residual) / relative_steps(residual)
     least_draws, least_ess = (250, 50) if residual < _NEARLY_GAUSSIAN else (450, 70)
     return Status(
-        is_ready=bool(gain < _SMALL_GAIN and draws >= least_draws and ess > max(least_ess, 6 * chains)),
+        is_ready=bool(
+            gain < _SMALL_GAIN and draws >= least_draws and ess > max(least_ess, 6 * chains)
+        ),
         is_nearly_ready=bool(gain < _SMALL_GAIN**2 and ess > 15),
-        relief=math.sqrt((old_residual + 0.01) / (residual + 0.01)) if _SMALL_GAIN < gain < math.inf else 1.0,
+        relief=math.sqrt((old_residual + 0.01) / (residual + 0.01))
+        if _SMALL_GAIN < gain < math.inf
+        else 1.0,
         ess_per_draw=rate,
     )
 
@@ -86,3 +92,8 @@ def rough_ess_per_draw(window: Window) -> float:
 def path_extension(ess_per_draw: float) -> float:
     """Slow mixing means a direction that diffuses, which a longer path serves at no loss."""
     return min(max(math.sqrt(_BRISK_ESS_PER_DRAW / (ess_per_draw + 1e-9)), 1), _MAX_EXTENSION)
+
+
+def step_margin(residual: float, dimension: int) -> float:
+    """Where curvature varies widely, there are stiffer corners than warm-up has seen."""
+    return min(max((2 * residual / dimension + 1e-9) ** -0.2, _MIN_MARGIN), 1)

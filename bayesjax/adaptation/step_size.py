@@ -13,9 +13,13 @@ from bayesjax.kernels.base import State
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.noise import Noise
 
-TARGET_ACCEPTANCE = 0.9
-# A step near the edge of stability can accept well on average and still blow up too often.
-_BLOW_UP, _REJECTIONS_PER_BLOW_UP = 1e-8, 8
+TARGET_ACCEPTANCE = 0.82
+# Errors that are small on average but sometimes huge make chains stick. So a transition with an
+# acceptance under these levels counts as several more rejections. It counts most on a long path,
+# where it means that the step is at the edge of stability and not merely coarse.
+_LARGE_ERROR, _BLOW_UP, _MAX_PENALTY = 0.02, 1e-8, 8
+# A wall is no error of integration. It counts only when the first step meets it, and lightly.
+_REJECTIONS_PER_WALL = 0.4
 _MAX_GROWTH, _MAX_SHRINK = 2.5, 4.0
 
 
@@ -61,9 +65,13 @@ def estimate_step_size(
     """
     xp = namespace(window.step_size)
     info, power = window.info, 2.5
-    blown_up = info.diverging | ((info.acceptance < _BLOW_UP) & ~info.out_of_support)
-    error = -xp.log(xp.mean(info.acceptance) + 1e-6)
-    error += _REJECTIONS_PER_BLOW_UP * xp.mean(blown_up, dtype=error.dtype)
+    acceptance = xp.where(info.diverging, 0, info.acceptance)
+    at_wall = 1 - _REJECTIONS_PER_WALL * (info.num_steps == 1).astype(acceptance.dtype)
+    acceptance = xp.where(info.out_of_support, at_wall, acceptance)
+    error = -xp.log(xp.mean(acceptance) + 1e-6)
+    penalty = xp.clip(xp.mean(info.num_steps, dtype=error.dtype) / 2, 2, _MAX_PENALTY)
+    for level in (_LARGE_ERROR, _BLOW_UP):
+        error += penalty * xp.mean(acceptance < level, dtype=error.dtype)
     change = (-math.log(target_acceptance) / xp.maximum(error, 1e-6)) ** (1 / power)
     kicks = xp.where(split, xp.tan(window.step_size / 2), window.step_size / 2)
     largest = xp.max(kicks)

@@ -91,7 +91,9 @@ def _window(
 
     def transition(carry: tuple[State, jax.Array], key: jax.Array) -> Any:
         before, step_size = carry
-        state, next_size = adaptive_step(kernel, reflex, before, step_size, kernel.noise(before, key))
+        state, next_size = adaptive_step(
+            kernel, reflex, before, step_size, kernel.noise(before, key)
+        )
         position, gradient = ravel_pytree(state.position)[0], ravel_pytree(state.gradient)[0]
         row = Window(position, gradient, state.log_density, step_size, state.info)
         return (state, next_size), row
@@ -145,13 +147,19 @@ def _settle(
         )
         step_size = estimate_step_size(window, kernel.split, target)
         is_last = index == windows - 1
-        step_size = jnp.minimum(step_size, jnp.where(is_last, settle.LAST_GROWTH, 10) * kernel.step_size)
+        step_size = jnp.minimum(
+            step_size, jnp.where(is_last, settle.LAST_GROWTH, 10) * kernel.step_size
+        )
         max_steps = jnp.where(is_last, settle.MAX_STEPS, settle.FIRST_MAX_STEPS << index)
         with jax.default_matmul_precision("highest"):
             geometry = settle.fit_geometry(previous.then(window), kernel.metric.scale, form)
-            refitted = settle.retuned(kernel, geometry, form, step_size, max_steps.astype(step_size.dtype))
+            refitted = settle.retuned(
+                kernel, geometry, form, step_size, max_steps.astype(step_size.dtype)
+            )
         # The first window has no history before it, so it only corrects the step.
-        kernel = select(index > 0, refitted, kernel.replace(step_size=jnp.minimum(step_size, kernel.step_size)))
+        kernel = select(
+            index > 0, refitted, kernel.replace(step_size=jnp.minimum(step_size, kernel.step_size))
+        )
         return (kernel, states, window), None
 
     history = _still_window(states, jnp.full(chains, kernel.step_size), length)

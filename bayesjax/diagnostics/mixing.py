@@ -75,6 +75,11 @@ def critical_score(num_tests: int) -> float:
     return -NormalDist().inv_cdf(FALSE_ALARMS_PER_TEST / num_tests)
 
 
+def ess_limit(num_judged: int) -> float:
+    """`MIN_ESS`, lowered by as much as the smallest of this many estimates falls by chance."""
+    return MIN_ESS * float(np.exp(-ESS_NOISE * (critical_score(num_judged) - critical_score(1))))
+
+
 def _classify(
     rows: np.ndarray, ranked: RankedDraws, ess: np.ndarray, num_judged: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -94,9 +99,8 @@ def _classify(
 def _second_look(ranked: RankedDraws, chosen: np.ndarray, num_judged: int) -> np.ndarray:
     series = [x[chosen] for x in (ranked.scores, ranked.folded_scores, *ranked.tails)]
     sizes = [effective_size(x, between_chains=False) for x in series]
-    widening = critical_score(num_judged) - critical_score(1)
     least = np.min([sizes[0], *sizes[2:]], axis=0)
-    is_enough = least > MIN_ESS * np.exp(-ESS_NOISE * widening)
+    is_enough = least > ess_limit(num_judged)
     differ = np.any(
         [_chains_differ(x, size, num_judged) for x, size in zip(series, sizes, strict=True)]
         + [_one_chain_differs(series[k], sizes[k], num_judged) for k in (0, 1)],

@@ -102,7 +102,9 @@ class Hamiltonian(Kernel):
 
     def step(self, state: State, noise: Noise) -> State:
         path = lax.while_loop(
-            lambda path: ~path.done, lambda path: self.advance(state, path), self.begin(state, noise)
+            lambda path: ~path.done,
+            lambda path: self.advance(state, path),
+            self.begin(state, noise),
         )
         return self.finish(state, path)
 

@@ -73,15 +73,15 @@ class LowRank:
     def _stretched(self, vector: jax.Array) -> jax.Array:
         def stretch_block(block: jax.Array, vector: jax.Array) -> jax.Array:
             directions, stretch = (
-                lax.dynamic_slice_in_dim(
-                    rows, block * size, size, allow_negative_indices=False
-                )
+                lax.dynamic_slice_in_dim(rows, block * size, size, allow_negative_indices=False)
                 for rows in (self.directions, self.stretch)
             )
             return vector + _dot((stretch - 1) * _dot(directions, vector), directions)
 
         size = DIRECTIONS_PER_BLOCK
-        return lax.fori_loop(0, lax.div(self.rank + (size - 1), jnp.int32(size)), stretch_block, vector)
+        return lax.fori_loop(
+            0, lax.div(self.rank + (size - 1), jnp.int32(size)), stretch_block, vector
+        )
 
 
 Metric = Diagonal | Dense | LowRank

@@ -1,5 +1,6 @@
 """Traced programs, apart from their constants. The one module that looks inside a jaxpr."""
 
+import functools
 import hashlib
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -12,6 +13,7 @@ from jax.extend import core
 
 from bayesjax.errors import ModelError
 from bayesjax.models.arrays import is_key
+from bayesjax.models.work import operation_work
 
 Equation = core.JaxprEqn
 
@@ -37,6 +39,11 @@ class Program:
 
     def __call__(self, constants: Sequence[jax.Array], x: jax.Array) -> list[jax.Array]:
         return core.jaxpr_as_fun(core.ClosedJaxpr(self.jaxpr, ()))(*constants, x)
+
+    @functools.cached_property
+    def work(self) -> float:
+        """The rough cost of one call, in multiply-adds. It depends on shapes alone."""
+        return _work(self.jaxpr)
 
     def is_well_typed(self) -> bool:
         """Whether every operation gets operands of the types that it was traced for."""
@@ -158,6 +165,13 @@ def _open(jaxpr: Any) -> tuple[core.Jaxpr, Sequence[Any]]:
 def _nested(equation: Equation) -> Iterator[Any]:
     for value in equation.params.values():
         yield from filter(_is_jaxpr, value if isinstance(value, tuple) else [value])
+
+
+def _work(jaxpr: core.Jaxpr) -> float:
+    return sum(
+        operation_work(equation, sum(_work(_open(nested)[0]) for nested in _nested(equation)))
+        for equation in jaxpr.eqns
+    )
 
 
 def _holds_constants(equation: Equation) -> bool:

@@ -32,19 +32,24 @@ class Row(NamedTuple):
     @classmethod
     def of(cls, rows: Array) -> "Row":
         dimension = (rows.shape[-1] - len(SCALARS)) // 2
-        return cls(rows[..., :dimension], rows[..., dimension : 2 * dimension], rows[..., 2 * dimension :])
+        return cls(
+            rows[..., :dimension], rows[..., dimension : 2 * dimension], rows[..., 2 * dimension :]
+        )
 
     def column(self, name: str) -> Array:
         return self.scalars[..., SCALARS.index(name)]
 
     def info(self) -> Info:
         blank = blank_info(self.scalars.dtype)
-        return Info(*(self.column(name).astype(like.dtype) for name, like in zip(Info._fields, blank, strict=True)))
+        return Info(
+            *(
+                self.column(name).astype(like.dtype)
+                for name, like in zip(Info._fields, blank, strict=True)
+            )
+        )
 
 
-def run_block(
-    kernel: Hamiltonian, row: jax.Array, noise: Noise, controls: jax.Array
-) -> jax.Array:
+def run_block(kernel: Hamiltonian, row: jax.Array, noise: Noise, controls: jax.Array) -> jax.Array:
     """Rows `start` to `stop` of the block, which follow `row`. `controls` ends with a `Reflex`."""
     start, stop = controls[:2].astype(np.uint32)
     reflex = Reflex(*controls[2:])
@@ -52,7 +57,9 @@ def run_block(
     def transition(index: jax.Array, carry: Any) -> Any:
         position, gradient, log_density, step_size, rows = carry
         state = State(position, log_density, gradient, blank_info(row.dtype))
-        this_noise = jax.tree.map(lambda block: lax.dynamic_index_in_dim(block, index, 0, False), noise)
+        this_noise = jax.tree.map(
+            lambda block: lax.dynamic_index_in_dim(block, index, 0, False), noise
+        )
         state, next_step_size = adaptive_step(kernel, reflex, state, step_size, this_noise)
         scalars = (state.log_density, next_step_size, step_size, *state.info)
         packed = lax.concatenate(

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from bayesjax.adaptation.step_size import Reflex
-from bayesjax.adaptation.window import Window
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.precision import computing_in
@@ -84,17 +83,10 @@ class Chains:
         self.current.position[:] = positions
         impossible = -np.finfo(self.dtype).max / 2
         self.current.column("log_density")[:] = impossible
-        self.advance(kernel, 1, step_size=0.0)
+        self.advance(kernel, self.empty(1, self.dtype), step_size=0.0)
         log_density = self.current.column("log_density")
         log_density[log_density == impossible] = -np.inf
         return self.current
-
-    def window(self, kernel: Hamiltonian, length: int, reflex: Reflex, step_size: Any) -> Window:
-        """Advances the chains, and returns all that warm-up needs, in float64."""
-        rows = self.advance(kernel, length, reflex, step_size, self.empty(length, np.float64, True))
-        return Window(
-            rows.position, rows.gradient, rows.column("log_density"), rows.column("step_size"), rows.info()
-        )
 
     def empty(self, length: int, dtype: Any, gradients: bool = False) -> Row:
         """Room for `length` rows of every chain."""
@@ -104,18 +96,19 @@ class Chains:
     def advance(
         self,
         kernel: Hamiltonian,
-        length: int,
+        into: Row,
         reflex: Reflex | None = None,
         step_size: Any = None,
-        into: Row | None = None,
-    ) -> Row:
-        """Takes `length` transitions. If it is interrupted, the chains stay where they were.
+    ) -> None:
+        """Fills `into` with transitions. If it is interrupted, the chains stay where they were.
 
         `step_size` and the leaves of the kernel's metric may have a leading chain axis.
         """
-        into = into or self.empty(length, self.dtype)
+        length = into.scalars.shape[1]
         starts = self._rows.copy()
-        Row.of(starts).column("next_step_size")[:] = kernel.step_size if step_size is None else step_size
+        Row.of(starts).column("next_step_size")[:] = (
+            kernel.step_size if step_size is None else step_size
+        )
         kernels = self._lane_kernels(kernel)
         program = self._program(kernels[0])
         numbers = range(self.num_transitions, self.num_transitions + length)
@@ -143,7 +136,6 @@ class Chains:
         # Lanes side by side all compute as many gradients as the longest path among them.
         counted = self.count * steps.max(axis=0) if self._batched else steps
         self.num_gradients += int(counted.sum(dtype=np.float64))
-        return into
 
     def _lane_kernels(self, kernel: Hamiltonian) -> list[Hamiltonian]:
         """`kernel` for each lane, with the one set of types that the program is compiled for."""

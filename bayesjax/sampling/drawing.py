@@ -5,6 +5,7 @@ import time
 import numpy as np
 
 from bayesjax import diagnostics
+from bayesjax.diagnostics.mixing import ess_limit
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.sampling.block import Row
 from bayesjax.sampling.chains import Chains
@@ -15,9 +16,10 @@ _SECONDS_PER_ROUND = 0.3
 _FIRST_ROUND = 32
 
 # A kernel is on trial for its first draws, where trouble that warm-up missed would show.
-TRIAL_DRAWS, _MIN_TRIAL_DRAWS = 1000, 100
-_MAX_DIVERGING_SHARE, _MIN_DIVERGING = 0.0015, 4
-_MIN_ESS_PER_DRAW, _AMPLE_ESS = 0.1, 400
+_TRIAL_CHECKPOINTS, _MIN_TRIAL_DRAWS = (300, 1000), 100
+_MAX_DIVERGING_SHARE, _MIN_DIVERGING = 0.00175, 5
+# Fewer draws than this are held to the same ESS per draw, not to the same ESS.
+_USUAL_DRAWS = 4000
 _NUM_SUSPECTS = 3
 
 
@@ -39,31 +41,38 @@ class Draws:
     def extend(self, kernel: Hamiltonian, until: int) -> None:
         """Draws until each chain has `until` draws, or all that are wanted."""
         until, length = min(until, self.wanted), _FIRST_ROUND
-        if not self.count:
-            self.first_transition = self._chains.num_transitions
         while self.count < until:
             stop, began = min(self.count + length, until), time.perf_counter()
-            self._chains.advance(kernel, stop - self.count, into=self._span(self.count, stop))
+            self._chains.advance(kernel, self._span(self.count, stop))
             pace = (time.perf_counter() - began) / (stop - self.count)
             self.count, length = stop, 1 + int(_SECONDS_PER_ROUND / max(pace, 1e-9))
             self._progress.sampling(self.count, self.wanted)
 
+    def pass_trial(self, kernel: Hamiltonian, judge_mixing: bool) -> bool:
+        """Takes the first draws, and says whether they are free of trouble worth a retune."""
+        for checkpoint in _TRIAL_CHECKPOINTS:
+            self.extend(kernel, checkpoint)
+            if self._diverge_often():
+                return False
+        return not (judge_mixing and self._mix_slowly())
+
     def discard(self) -> None:
         self.count = 0
 
-    def diverge_often(self) -> bool:
+    def _diverge_often(self) -> bool:
         diverging = self.rows.column("diverging")
         return bool(diverging.sum() >= max(_MIN_DIVERGING, _MAX_DIVERGING_SHARE * diverging.size))
 
-    def mix_slowly(self) -> bool:
-        """Whether the ESS is both low for these draws, and heading for too little in all."""
+    def _mix_slowly(self) -> bool:
+        """Whether the ESS is heading for less than the verdict will ask."""
         if self.count < _MIN_TRIAL_DRAWS:
             return False
         position = self.rows.position
         suspects = position[..., np.argsort(-_batch_variance_ratio(position))[:_NUM_SUSPECTS]]
         ess = min(np.min(diagnostics.ess_bulk(suspects)), np.min(diagnostics.ess_tail(suspects)))
-        per_draw = ess / (self._chains.count * self.count)
-        return not (per_draw > _MIN_ESS_PER_DRAW or ess * self.wanted / self.count > _AMPLE_ESS)
+        chains, length, dimension = position.shape
+        projected = ess / (chains * length) * max(chains * self.wanted, _USUAL_DRAWS)
+        return not projected > ess_limit(dimension)
 
 
 def _batch_variance_ratio(position: np.ndarray) -> np.ndarray:

@@ -18,7 +18,9 @@ class Progress:
     def __init__(self, wanted: bool) -> None:
         self._stream = sys.stderr
         in_notebook = type(self._stream).__module__.startswith("ipykernel")
-        self._watched = wanted and self._stream is not None and (in_notebook or self._stream.isatty())
+        self._watched = (
+            wanted and self._stream is not None and (in_notebook or self._stream.isatty())
+        )
         self._began = time.monotonic()
         self._next_draw = self._began + _QUIET_SECONDS
         self._drawn = False

@@ -19,13 +19,14 @@ from bayesjax.models.target import Target, build_target
 from bayesjax.sampling import starts as placing
 from bayesjax.sampling.block import SCALARS
 from bayesjax.sampling.chains import Chains, with_float_width
-from bayesjax.sampling.drawing import TRIAL_DRAWS, Draws
+from bayesjax.sampling.drawing import Draws
 from bayesjax.sampling.fit import Fit
 from bayesjax.sampling.progress import Progress
-from bayesjax.sampling.tuning import Plan, Tuner
+from bayesjax.sampling.scout import Scout
+from bayesjax.sampling.tuning import Tuner
 
 _METHODS = ("auto", "hmc", "nuts")
-_MAX_RETUNES = 2
+_MAX_RETUNES = 3
 
 
 def sample(
@@ -85,7 +86,7 @@ def sample(
     )
     count = _count_chains(num_chains, None if starts is None else len(target.points))
     _refuse_oversized(count, num_draws, target)
-    plan = Plan(method, choose_form(metric, target.dimension), target_acceptance, num_warmup)
+    form = choose_form(metric, target.dimension, target.density.program.work)
     with (
         computing_in(target.dtype),
         np.errstate(all="ignore"),  # Warm-up meets overflow, and checks its own results.
@@ -93,46 +94,46 @@ def sample(
         Progress(progress) as bar,
     ):
         if starts is None:
-            placing.place_nearby(chains, target, plan.form, seed)
+            placing.place_nearby(chains, target, form, seed)
         else:
-            placing.place_exactly(chains, target, plan.form)
-        fit = _tune_and_draw(chains, target, plan, num_draws, bar)
+            placing.place_exactly(chains, target, form)
+        scout = Scout(chains, target, form, num_warmup, bar)
+        tuner = Tuner(scout, method, target_acceptance)
+        fit = _tune_and_draw(scout, tuner, Draws(chains, num_draws, bar))
     if check and not fit.converged:
         warnings.warn(str(fit.verdict), ConvergenceWarning, stacklevel=2)
     return fit
 
 
-def _tune_and_draw(chains: Chains, target: Target, plan: Plan, num_draws: int, bar: Progress) -> Fit:
-    placed_at = chains.num_transitions
-    tuner, draws = Tuner(chains, target.density, plan, bar), Draws(chains, num_draws, bar)
+def _tune_and_draw(scout: Scout, tuner: Tuner, draws: Draws) -> Fit:
     kernel, notes = tuner.tune(), []
+    num_warmup = scout.transitions_used
     try:
-        for _ in range(_MAX_RETUNES if plan.num_warmup is None else 0):
-            draws.extend(kernel, TRIAL_DRAWS)
-            if not (draws.diverge_often() or (tuner.is_settled and draws.mix_slowly())):
+        for _ in range(_MAX_RETUNES if scout.budget is None else 0):
+            if draws.pass_trial(kernel, judge_mixing=tuner.is_settled):
                 break
             # Until there is a better kernel, Ctrl-C still has these draws to return.
-            kernel = tuner.retune(kernel)
+            kernel, num_warmup = tuner.retune(kernel), scout.transitions_used
             draws.discard()
-        draws.extend(kernel, num_draws)
+        draws.extend(kernel, draws.wanted)
     except KeyboardInterrupt:
         if not draws.count:
             raise
-        notes.append(f"The run was interrupted after {draws.count:,} of {num_draws:,} draws.")
-    if tuner.moved_chains:
+        notes.append(f"The run was interrupted after {draws.count:,} of {draws.wanted:,} draws.")
+    if scout.restarted:
         notes.append(
-            f"In warm-up, chains that had settled where the posterior has negligible mass "
-            f"(numbers {sorted(tuner.moved_chains)}) were restarted from the others."
+            f"Warm-up restarted {len(scout.restarted):,} of the chains from the others, because "
+            "they had settled where the posterior has negligible mass."
         )
-    rows, last = draws.rows, chains.current
+    rows, last = draws.rows, scout.chains.current
     return Fit(
         stats={"log_density": rows.column("log_density").copy(), **rows.info()._asdict()},
-        num_gradients=chains.num_gradients,
-        num_warmup=draws.first_transition - placed_at,
-        kernel=with_float_width(kernel, target.dtype),
+        num_gradients=scout.chains.num_gradients,
+        num_warmup=num_warmup,
+        kernel=with_float_width(kernel, scout.target.dtype),
         states=State(last.position, last.column("log_density"), last.gradient, last.info()),
         unconstrained=rows.position,
-        _target=target,
+        _target=scout.target,
         _notes=tuple(notes),
     )
 

@@ -11,7 +11,12 @@ from bayesjax.models.target import Target
 from bayesjax.sampling.chains import Chains
 
 # Half-widths of the jitter, in the order tried: narrower, none, and then wider.
-_RADII = (1.0, *(0.5**k for k in range(1, 14, 2)), 0.0, *np.repeat([1.0, 2.0, 5.0, 20.0, 100.0], 16))
+_RADII = (
+    1.0,
+    *(0.5**k for k in range(1, 14, 2)),
+    0.0,
+    *np.repeat([1.0, 2.0, 5.0, 20.0, 100.0], 16),
+)
 # A start with a log density below this has all but overflowed, and a nearer one is tried.
 _HOPELESS = -1e15
 

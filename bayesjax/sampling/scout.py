@@ -1,0 +1,66 @@
+"""The chains as warm-up uses them: a window at a time, within a budget, and watched for strays."""
+
+import math
+
+import numpy as np
+
+from bayesjax.adaptation import stragglers
+from bayesjax.adaptation.forms import Form
+from bayesjax.adaptation.step_size import Reflex
+from bayesjax.adaptation.window import Window
+from bayesjax.errors import ModelError
+from bayesjax.kernels.hamiltonian import Hamiltonian
+from bayesjax.models.target import Target
+from bayesjax.sampling.chains import Chains
+from bayesjax.sampling.progress import Progress
+
+_RUNAWAY = {np.dtype(np.float64): 1e60, np.dtype(np.float32): 1e30}
+
+
+class Scout:
+    """`budget` is the number of transitions that the caller asked for, if any."""
+
+    def __init__(
+        self, chains: Chains, target: Target, form: Form, budget: int | None, progress: Progress
+    ) -> None:
+        self.chains, self.target, self.form, self.budget = chains, target, form, budget
+        self.restarted: set[int] = set()
+        self._progress = progress
+        self._first_transition = chains.num_transitions
+        self._too_far = _RUNAWAY[chains.dtype] + 1e3 * np.abs(target.points).max()
+
+    @property
+    def transitions_used(self) -> int:
+        return self.chains.num_transitions - self._first_transition
+
+    @property
+    def transitions_left(self) -> float:
+        return math.inf if self.budget is None else self.budget - self.transitions_used
+
+    def window(
+        self, kernel: Hamiltonian, length: int, reflex: Reflex, step_sizes: np.ndarray | None = None
+    ) -> Window:
+        """Advances the chains, and returns what they met, in float64."""
+        rows = self.chains.empty(length, np.float64, gradients=True)
+        self.chains.advance(kernel, rows, reflex, step_sizes)
+        self._progress.warming_up(self.transitions_used)
+        self._refuse_runaway(rows.position[:, -1])
+        scalars = rows.column("log_density"), rows.column("step_size")
+        return Window(rows.position, rows.gradient, *scalars, rows.info())
+
+    def restart_stragglers(self, history: Window, scale: np.ndarray) -> np.ndarray:
+        """Moves chains out of regions of negligible mass, onto others. Returns which were moved."""
+        lost = stragglers.negligible(history, scale, self.form.capacity)
+        if lost.any():
+            self.chains.copy(np.resize(np.flatnonzero(~lost), lost.sum()), np.flatnonzero(lost))
+            self.restarted.update(np.flatnonzero(lost).tolist())
+        return lost
+
+    def _refuse_runaway(self, positions: np.ndarray) -> None:
+        distances = np.abs(positions).max(axis=0)
+        if distances.max() > self._too_far:
+            raise ModelError(
+                f"{self.target.coordinate_name(int(distances.argmax()))} ran off to "
+                f"±{distances.max():.0e} in warm-up, so the posterior is improper or flat there. "
+                "Give it a proper prior, and check the sign: a log density is not a loss."
+            )
