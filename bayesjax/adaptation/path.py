@@ -13,8 +13,10 @@ from bayesjax.kernels.hmc import HMC
 
 QUARTER_TURN = math.pi / 2
 _POWER_ITERATIONS = 6
-# Steps may be stretched by this factor to save one.
-_MAX_STRETCH = 1.1
+# The largest of many noisy spreads overstates the truth.
+_SPREAD_DISCOUNT = 0.92
+# To save a step, a path may fall short by a fraction of one, and its steps may stretch a little.
+_SLACK, _MAX_STRETCH = 0.4, 1.07
 # Two steps beat one as soon as one is rejected more than about one time in seven.
 _SAFE_SINGLE_STEP = 1.65
 _MAX_JITTER = 0.5
@@ -48,12 +50,12 @@ def fit_path(kernel: Hamiltonian, step_size: Array, spread: Array, max_steps: Ar
     xp = namespace(step_size)
     if not isinstance(kernel, HMC):
         return kernel.replace(step_size=xp.minimum(step_size, 0.75 * QUARTER_TURN))
-    length = QUARTER_TURN * spread
-    one_will_do = (step_size > _SAFE_SINGLE_STEP) & (spread < _MAX_STRETCH)
-    several = xp.ceil(length / xp.minimum(step_size, QUARTER_TURN) / _MAX_STRETCH)
-    num_steps = xp.where(one_will_do, 1, xp.maximum(several, 2))
+    length = QUARTER_TURN * xp.maximum(_SPREAD_DISCOUNT * spread, 1)
+    one_will_do = (step_size > _SAFE_SINGLE_STEP) & (length == QUARTER_TURN)
+    several = xp.maximum(xp.ceil(length / step_size - _SLACK), 2)
+    num_steps = xp.where(one_will_do, 1, several)
     return kernel.replace(
-        step_size=length / num_steps,
+        step_size=xp.minimum(length / num_steps, _MAX_STRETCH * step_size),
         num_steps=xp.minimum(num_steps, max_steps),
         # Jitter keeps the narrower directions from coming full circle.
         jitter=xp.clip(1.5 * (spread - 1), 0.2, _MAX_JITTER),

@@ -20,7 +20,7 @@ TARGET_ACCEPTANCE = 0.82
 _LARGE_ERROR, _BLOW_UP, _MAX_PENALTY = 0.02, 1e-8, 8
 # A wall is no error of integration. It counts only when the first step meets it, and lightly.
 _REJECTIONS_PER_WALL = 0.4
-_MAX_GROWTH, _MAX_SHRINK = 2.5, 4.0
+_MAX_GROWTH, _MAX_SHRINK = 2.75, 4.0
 
 
 class Reflex(NamedTuple):

@@ -14,7 +14,7 @@ from bayesjax.errors import ModelError
 from bayesjax.kernels.base import Info, Kernel, PyTree, State, pytree_dataclass
 from bayesjax.kernels.integrator import Point, Stride, integrate, stride
 from bayesjax.kernels.metrics import Metric
-from bayesjax.kernels.noise import Noise
+from bayesjax.kernels.noise import NUM_UNIFORMS, Noise
 
 MAX_ENERGY_ERROR = 1000.0
 
@@ -94,10 +94,10 @@ class Hamiltonian(Kernel):
 
     def noise(self, state: State, key: jax.Array) -> Noise:
         flat, _ = ravel_pytree(state.position)
-        momentum_key, seed_key = jax.random.split(key)
+        momentum_key, uniform_key = jax.random.split(key)
         return Noise(
             jax.random.normal(momentum_key, flat.shape, flat.dtype),
-            jax.random.bits(seed_key, dtype=np.uint32),
+            jax.random.uniform(uniform_key, (NUM_UNIFORMS,), flat.dtype),
         )
 
     def step(self, state: State, noise: Noise) -> State:
@@ -110,9 +110,8 @@ class Hamiltonian(Kernel):
 
     def refinement(self, noise: Noise) -> jax.Array:
         """What this transition divides its step by: 1, 2, 4 or 8."""
-        uniform = noise.uniform(0)
-        once, twice, thrice = ((uniform < self.fine_share / n).astype(np.int32) for n in (1, 4, 16))
-        return 1 << (once + twice + thrice)
+        thresholds = self.fine_share * np.array([1, 1 / 4, 1 / 16], noise.uniforms.dtype)
+        return 1 << jnp.sum(noise.uniforms[0] < thresholds, dtype=np.int32)
 
     def begin(self, state: State, noise: Noise) -> Path:
         """A path of no steps, with a fresh momentum."""

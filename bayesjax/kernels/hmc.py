@@ -23,7 +23,7 @@ class HMC(Hamiltonian):
     jitter: jax.Array
 
     def open_rule(self, path: Path) -> jax.Array:
-        spread = self.jitter * (2 * path.noise.uniform(1) - 1)
+        spread = self.jitter * (2 * path.noise.uniforms[1] - 1)
         num_steps = (self.num_steps * (1 + spread) + 0.5).astype(np.int32)
         return num_steps * self.refinement(path.noise)
 
@@ -32,7 +32,7 @@ class HMC(Hamiltonian):
 
     def choose(self, path: Path) -> Choice:
         acceptance = acceptance_probability(path.origin.energy - path.energy)
-        moved = path.noise.uniform(2) < acceptance
+        moved = path.noise.uniforms[2] < acceptance
         draw = select(moved, Draw.at(path.front, path.energy), path.origin)
         return Choice(draw, moved, acceptance, hit_max_steps=jnp.zeros_like(moved))
 

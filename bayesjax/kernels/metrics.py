@@ -20,8 +20,9 @@ DIRECTIONS_PER_BLOCK = 8
 
 
 def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
-    # TF32, a GPU's default for float32, would make the integrator irreversible.
-    return jnp.dot(a, b, precision=lax.Precision.HIGHEST)
+    # TF32, a GPU's default for float32, would make the integrator irreversible. A CPU is exact
+    # anyway, and asking it for precision takes a path that is three times slower.
+    return jnp.dot(a, b, precision=None if jax.default_backend() == "cpu" else "highest")
 
 
 @pytree_dataclass

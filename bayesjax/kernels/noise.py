@@ -4,26 +4,31 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax import lax
-from jax.typing import ArrayLike, DTypeLike
+
+NUM_UNIFORMS = 3
 
 
 class Noise(NamedTuple):
-    """A standard normal momentum, and a 32-bit seed for the transition's uniform numbers."""
+    """A standard normal momentum, and uniforms on [0, 1): one for the step, two for the rule."""
 
     momentum: jax.Array
-    seed: jax.Array
-
-    def uniform(self, index: ArrayLike) -> jax.Array:
-        """The `index`-th uniform number on (0, 1), elementwise."""
-        return _hashed_uniform(self.seed, index, self.momentum.dtype)
+    uniforms: jax.Array
 
 
-def _hashed_uniform(seed: jax.Array, index: ArrayLike, dtype: DTypeLike) -> jax.Array:
-    # A tree needs a number at every leaf, and Threefry in that loop would dominate both the
-    # compile and a small model's run. This is a Weyl sequence through MurmurHash3's finaliser:
-    # a bijection of the seed, so each number is exactly uniform on its grid.
-    bits = seed + lax.convert_element_type(index, np.uint32) * np.uint32(0x9E3779B9)
+def stream_seed(first: jax.Array, second: jax.Array) -> jax.Array:
+    """32 random bits from two uniform numbers of any float width."""
+    high, low = ((uniform * 2**16).astype(np.uint32) for uniform in (first, second))
+    return (high << 16) | low
+
+
+def uniform_stream(seed: jax.Array, index: jax.Array, dtype: np.dtype) -> jax.Array:
+    """The `index`-th uniform number on (0, 1) of a stream, elementwise.
+
+    A tree needs numbers at every leaf, and Threefry in that loop would dominate both the compile
+    and a small model's run. This is a Weyl sequence through MurmurHash3's finaliser. It is a
+    bijection of the seed, so each number is exactly uniform on its grid.
+    """
+    bits = seed + index.astype(np.uint32) * np.uint32(0x9E3779B9)
     for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         bits = (bits ^ (bits >> shift)) * np.uint32(multiplier)
     bits ^= bits >> 16

@@ -22,6 +22,7 @@ from bayesjax.kernels.base import LogDensity, pytree_dataclass
 from bayesjax.kernels.hamiltonian import Choice, Draw, Hamiltonian, Path
 from bayesjax.kernels.integrator import Point
 from bayesjax.kernels.metrics import Metric
+from bayesjax.kernels.noise import stream_seed, uniform_stream
 
 
 class Span(NamedTuple):
@@ -40,6 +41,7 @@ class Candidate(NamedTuple):
 
 
 class Tree(NamedTuple):
+    seed: jax.Array
     back: Point
     """The other end, facing away from the front."""
     pending: Span
@@ -105,6 +107,7 @@ class NUTS(Hamiltonian):
         momenta = jnp.tile(path.front.momentum, (self.max_depth + 1, 1))
         zero, no = jnp.zeros_like(path.energy), jnp.bool_(False)
         return Tree(
+            seed=stream_seed(path.noise.uniforms[1], path.noise.uniforms[2]),
             back=_reversed(path.front),
             pending=Span(momenta, momenta, momenta),
             chosen=Candidate(path.origin, zero),
@@ -116,7 +119,7 @@ class NUTS(Hamiltonian):
 
     def apply_rule(self, path: Path) -> Path:
         tree, index = path.rule, path.num_steps
-        for_leaf, for_doubling, for_direction = path.noise.uniform(3 * index + np.arange(3))
+        for_leaf, for_doubling, for_direction = uniform_stream(tree.seed, 3 * index + np.arange(3), path.energy.dtype)
         level, span, turned = _close_subtrees(tree.pending, path.front.momentum, index)
         # A turn below the top level, or a broken point, discards the whole doubling.
         doubled = (index + 1 == 1 << level) & ~path.broken
@@ -135,7 +138,7 @@ class NUTS(Hamiltonian):
 
         swaps = doubled & ~stopped & (for_direction < 0.5)
         span = select(swaps, Span(-span.last, -span.first, -span.total), span)
-        tree = Tree(
+        tree = tree._replace(
             back=select(swaps, path.front, tree.back),
             pending=jax.tree.map(lambda rows, row: rows.at[level].set(row), tree.pending, span),
             chosen=chosen,

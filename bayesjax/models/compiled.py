@@ -15,7 +15,10 @@ _lock = threading.Lock()
 
 
 def compile_once(
-    function: Callable, *args: Any, compiler_options: dict[str, Any] | None = None
+    function: Callable,
+    *args: Any,
+    compiler_options: dict[str, Any] | None = None,
+    donate_argnums: tuple[int, ...] = (),
 ) -> jax.stages.Compiled:
     """The executable of `function` for arguments like `args`, compiled on first request.
 
@@ -26,6 +29,7 @@ def compile_once(
     key = (
         function,
         structure,
+        donate_argnums,
         tuple(map(_signature, leaves)),
         tuple(sorted((compiler_options or {}).items())),
         jax.config.jax_enable_x64,
@@ -36,8 +40,8 @@ def compile_once(
         executable = cache.pop(key, None)
         if executable is None:
             # JAX's own caches let go of a fresh wrapper, and so of the models it was traced on.
-            lowered = jax.jit(lambda *args: function(*args)).lower(*args)
-            executable = lowered.compile(compiler_options)
+            jitted = jax.jit(lambda *args: function(*args), donate_argnums=donate_argnums)
+            executable = jitted.lower(*args).compile(compiler_options)
         cache[key] = executable
         if len(cache) > CAPACITY:
             del cache[next(iter(cache))]

@@ -52,7 +52,8 @@ def computing_in(dtype: DTypeLike) -> Iterator[None]:
         if outermost is None:
             stack.callback(_callers_width.reset, _callers_width.set(_current_width()))
         stack.enter_context(jax.enable_x64(width == FLOAT64))
-        if width == FLOAT32:
+        # A CPU has no TF32, and asking it for precision takes a slower path.
+        if width == FLOAT32 and jax.default_backend() != "cpu":
             stack.enter_context(jax.default_matmul_precision("highest"))
         yield
 

@@ -49,8 +49,8 @@ class Row(NamedTuple):
         )
 
 
-def run_block(kernel: Hamiltonian, row: jax.Array, noise: Noise, controls: jax.Array) -> jax.Array:
-    """Rows `start` to `stop` of the block, which follow `row`. `controls` ends with a `Reflex`."""
+def run_block(rows: jax.Array, kernel: Hamiltonian, row: jax.Array, noise: Noise, controls: jax.Array) -> jax.Array:
+    """Fills `rows[start:stop]` with the rows after `row`. `controls` is start, stop and a `Reflex`."""
     start, stop = controls[:2].astype(np.uint32)
     reflex = Reflex(*controls[2:])
 
@@ -62,21 +62,18 @@ def run_block(kernel: Hamiltonian, row: jax.Array, noise: Noise, controls: jax.A
         )
         state, next_step_size = adaptive_step(kernel, reflex, state, step_size, this_noise)
         scalars = (state.log_density, next_step_size, step_size, *state.info)
-        packed = lax.concatenate(
-            [state.position, state.gradient, *(x.astype(row.dtype)[None] for x in scalars)], 0
-        )
-        rows = lax.dynamic_update_index_in_dim(rows, packed, index, 0)
+        packed = jnp.stack([scalar.astype(row.dtype) for scalar in scalars])
+        # Joining the three parts first would make the copy a scalar loop.
+        for part, values in enumerate((state.position, state.gradient, packed)):
+            rows = lax.dynamic_update_slice(rows, values[None], (index, np.uint32(part * position.size)))
         return state.position, state.gradient, state.log_density, next_step_size, rows
 
     first = Row.of(row)
-    rows = jnp.zeros((noise.seed.shape[0], row.size), row.dtype)
     carry = (*first[:2], first.column("log_density"), first.column("next_step_size"), rows)
     return lax.fori_loop(start, stop, transition, carry)[-1]
 
 
-def run_blocks(
-    kernel: Hamiltonian, rows: jax.Array, noise: Noise, controls: jax.Array
-) -> jax.Array:
+def run_blocks(rows: jax.Array, kernel: Hamiltonian, row: jax.Array, noise: Noise, controls: jax.Array) -> jax.Array:
     """`run_block` for chains side by side, each with its own metric."""
     axes = jax.tree.map(lambda _: None, kernel).replace(metric=0)
-    return jax.vmap(run_block, (axes, 0, 0, None))(kernel, rows, noise, controls)
+    return jax.vmap(run_block, (0, axes, 0, 0, None))(rows, kernel, row, noise, controls)

@@ -13,7 +13,7 @@ from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.precision import computing_in
 from bayesjax.sampling.block import SCALARS, Row, run_block, run_blocks
-from bayesjax.sampling.lane import Lane
+from bayesjax.sampling.lane import Lane, block_length
 
 
 def _usable_cores() -> int:
@@ -21,7 +21,7 @@ def _usable_cores() -> int:
 
 
 def _side_by_side() -> bool:
-    """A CPU gives each chain a thread. An accelerator is only worth its launches with all at once."""
+    """A CPU gives each chain a thread; an accelerator is worth a launch only for all at once."""
     return jax.default_backend() != "cpu"
 
 
@@ -52,10 +52,12 @@ class Chains:
         self.num_gradients = 0
         self._rows = np.zeros((count, 2 * dimension + len(SCALARS)), dtype)
         self._batched = _side_by_side()
-        if self._batched:
-            self._lanes = [Lane(slice(None), [*seed, 0], (count, dimension), dtype)]
-        else:
-            self._lanes = [Lane(i, [*seed, i], (dimension,), dtype) for i in range(count)]
+        length = block_length(count, dimension)
+        members: Any = [slice(None)] if self._batched else range(count)
+        self._lanes = [
+            Lane(chains, [*seed, index], self._rows[chains], length)
+            for index, chains in enumerate(members)
+        ]
         self._pool = ThreadPoolExecutor(min(len(self._lanes), 2 * _usable_cores()))
         self._programs: dict[type, jax.stages.Compiled] = {}
 
@@ -111,27 +113,21 @@ class Chains:
         )
         kernels = self._lane_kernels(kernel)
         program = self._program(kernels[0])
-        numbers = range(self.num_transitions, self.num_transitions + length)
+        first, reflex = self.num_transitions, reflex or Reflex.frozen()
         abandoned = threading.Event()
 
         def run(lane: Lane, kernel: Hamiltonian) -> None:
-            done = 0
+            done, row = 0, starts[lane.chains]
             with computing_in(self.dtype):
-                for rows in lane.transitions(
-                    program, kernel, reflex or Reflex.frozen(), starts[lane.chains], numbers
-                ):
-                    span = slice(done, done := done + rows.shape[-2])
-                    for destination, part in zip(into, Row.of(rows), strict=True):
-                        destination[lane.chains, span] = part[..., : destination.shape[-1]]
-                    starts[lane.chains] = rows[..., -1, :]
-                    if abandoned.is_set():
-                        return
+                while done < length and not abandoned.is_set():
+                    rest = Row(*(part[lane.chains, done:] for part in into))
+                    done += lane.fill(program, kernel, reflex, row, first + done, rest)
 
         try:
             list(self._pool.map(run, self._lanes, kernels))
         finally:
             abandoned.set()
-        self._rows, self.num_transitions = starts, numbers.stop
+        self._rows, self.num_transitions = starts, first + length
         steps = into.column("num_steps")
         # Lanes side by side all compute as many gradients as the longest path among them.
         counted = self.count * steps.max(axis=0) if self._batched else steps
@@ -155,10 +151,12 @@ class Chains:
             lane = self._lanes[0]
             self._programs[type(kernel)] = compile_once(
                 run_blocks if self._batched else run_block,
+                lane.rows,
                 kernel,
                 self._rows[lane.chains],
-                lane.noise(0),
+                lane.noise,
                 np.zeros(2 + len(Reflex._fields), self.dtype),
                 compiler_options=_compiler_options(),
+                donate_argnums=(0,),
             )
         return self._programs[type(kernel)]

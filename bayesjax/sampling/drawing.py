@@ -20,7 +20,7 @@ _TRIAL_CHECKPOINTS, _MIN_TRIAL_DRAWS = (300, 1000), 100
 _MAX_DIVERGING_SHARE, _MIN_DIVERGING = 0.00175, 5
 # Fewer draws than this are held to the same ESS per draw, not to the same ESS.
 _USUAL_DRAWS = 4000
-_NUM_SUSPECTS = 3
+_BATCH, _CLEAR_MARGIN, _NUM_SUSPECTS = 25, 6, 3
 
 
 class Draws:
@@ -68,15 +68,18 @@ class Draws:
         if self.count < _MIN_TRIAL_DRAWS:
             return False
         position = self.rows.position
-        suspects = position[..., np.argsort(-_batch_variance_ratio(position))[:_NUM_SUSPECTS]]
-        ess = min(np.min(diagnostics.ess_bulk(suspects)), np.min(diagnostics.ess_tail(suspects)))
         chains, length, dimension = position.shape
-        projected = ess / (chains * length) * max(chains * self.wanted, _USUAL_DRAWS)
-        return not projected > ess_limit(dimension)
+        needed = ess_limit(dimension) / max(chains * self.wanted, _USUAL_DRAWS)
+        rough = _batch_ess_per_draw(position)
+        if rough.min() > _CLEAR_MARGIN * needed:
+            return False
+        suspects = position[..., np.argsort(rough)[:_NUM_SUSPECTS]]
+        ess = min(np.min(diagnostics.ess_bulk(suspects)), np.min(diagnostics.ess_tail(suspects)))
+        return not ess / (chains * length) > needed
 
 
-def _batch_variance_ratio(position: np.ndarray) -> np.ndarray:
-    """A cheap ranking of the coordinates: how much the means of 25 draws vary, against single ones."""
+def _batch_ess_per_draw(position: np.ndarray) -> np.ndarray:
+    """A cheap figure for each coordinate, from how much the means of batches vary."""
     chains, length, dimension = position.shape
-    batches = position[:, : length - length % 25].reshape(chains, -1, 25, dimension)
-    return batches.mean(axis=2).var(axis=(0, 1)) / batches[:, :, ::5].var(axis=(0, 1, 2))
+    batches = position[:, : length - length % _BATCH].reshape(chains, -1, _BATCH, dimension)
+    return batches[:, :, ::5].var(axis=(0, 1, 2)) / batches.mean(axis=2).var(axis=(0, 1)) / _BATCH

@@ -1,70 +1,87 @@
-"""A lane: the chains that one call of the compiled program advances, and their noise."""
+"""A lane: the chains that one call of the compiled program advances, with their buffers."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 
 from bayesjax.adaptation.step_size import Reflex
 from bayesjax.kernels.hamiltonian import Hamiltonian
-from bayesjax.kernels.noise import Noise
+from bayesjax.kernels.noise import NUM_UNIFORMS, Noise
+from bayesjax.sampling.block import Row
 
+# A block is long enough to hide the cost of a call, and short enough to stay in the cache.
 _NORMALS_PER_BLOCK = 2**15
-_MIN_BLOCK, _MAX_BLOCK = 8, 1024
+_MIN_BLOCK, _MAX_BLOCK = 8, 2048
+# The blocks of hundreds of chains share this much, down to the shortest block.
+_NORMALS_IN_ALL = 2**22
 # A compiled call cannot be interrupted, so a slow model gets fewer transitions in each.
 _SECONDS_PER_CALL = 0.2
 
 
-def block_length(dimension: int) -> int:
-    """Long enough to hide the cost of a call, and short enough to stay in the cache."""
-    return min(max(_NORMALS_PER_BLOCK // dimension, _MIN_BLOCK), _MAX_BLOCK)
+def block_length(num_chains: int, dimension: int) -> int:
+    normals = min(_NORMALS_PER_BLOCK, _NORMALS_IN_ALL // num_chains)
+    return min(max(normals // (dimension + NUM_UNIFORMS), _MIN_BLOCK), _MAX_BLOCK)
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """XLA reads an array in place if it starts on a 64-byte boundary, and otherwise copies it."""
+    size = int(np.prod(shape)) * dtype.itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 class Lane:
     """One chain if `chains` is an index, or several side by side if it is a slice.
 
     Noise depends only on the key, the lane and the number of the transition, so neither threads
-    nor the way a run is cut into calls can change a draw.
+    nor the way a run is cut into calls can change a draw. The buffers are reused, since mapping
+    fresh pages for each call can cost more than a small model's gradients.
     """
 
-    def __init__(
-        self, chains: int | slice, seed: list[int], shape: tuple[int, ...], dtype: np.dtype
-    ) -> None:
+    def __init__(self, chains: int | slice, seed: list[int], row: np.ndarray, length: int) -> None:
         self.chains = chains
-        self._seed = seed
-        *self._batch, self._dimension = shape
-        self._dtype = dtype
-        self._length = block_length(self._dimension)
-        self._affordable = _MAX_BLOCK
-        self._block: tuple[int, Noise] | None = None
+        self._seed, self._length = seed, length
+        shape = (*row.shape[:-1], length)
+        widths = Row.of(row).position.shape[-1], NUM_UNIFORMS
+        self.noise: Any = Noise(*(_aligned((*shape, width), row.dtype) for width in widths))  # type: ignore[arg-type]
+        self.rows: Any = np.zeros((*shape, row.shape[-1]), row.dtype)
+        self._block = -1
+        self._affordable = length
 
-    def noise(self, block: int) -> Noise:
-        if self._block is None or self._block[0] != block:
-            generator = np.random.Generator(np.random.SFC64([*self._seed, block]))
-            shape = (*self._batch, self._length)
-            momentum = generator.standard_normal((*shape, self._dimension), self._dtype)
-            seed = generator.integers(2**32, size=shape, dtype=np.uint32)
-            self._block = block, Noise(momentum, seed)  # type: ignore[arg-type]
-        return self._block[1]
-
-    def transitions(
+    def fill(
         self,
         program: Callable[..., jax.Array],
         kernel: Hamiltonian,
         reflex: Reflex,
         row: np.ndarray,
-        numbers: range,
-    ) -> Iterator[np.ndarray]:
-        """The rows of the transitions `numbers`, which follow `row`, a block at a time."""
-        done = numbers.start
-        while done < numbers.stop:
-            block, start = divmod(done, self._length)
-            stop = min(self._length, start + min(numbers.stop - done, self._affordable))
-            began = time.perf_counter()
-            controls = np.array([start, stop, *reflex], self._dtype)
-            rows = np.asarray(program(kernel, row, self.noise(block), controls))[..., start:stop, :]
-            pace = (time.perf_counter() - began) / (stop - start)
-            self._affordable = 1 + int(_SECONDS_PER_CALL / max(pace, 1e-9))
-            yield rows
-            row, done = rows[..., -1, :], done + stop - start
+        first: int,
+        into: Row,
+    ) -> int:
+        """Writes transitions `first` and on to the front of `into`, and the last of them to `row`.
+
+        Makes one call, and returns how many transitions that covered.
+        """
+        block, start = divmod(first, self._length)
+        count = min(self._length - start, into.scalars.shape[-2], self._affordable)
+        self._draw_noise(block)
+        began = time.perf_counter()
+        controls = np.array([start, start + count, *reflex], row.dtype)
+        self.rows = program(self.rows, kernel, row, self.noise, controls)
+        rows = np.asarray(self.rows)[..., start : start + count, :]
+        pace = (time.perf_counter() - began) / count
+        self._affordable = 1 + int(_SECONDS_PER_CALL / max(pace, 1e-9))
+        for destination, part in zip(into, Row.of(rows), strict=True):
+            destination[..., :count, :] = part[..., : destination.shape[-1]]
+        row[...] = rows[..., -1, :]
+        return count
+
+    def _draw_noise(self, block: int) -> None:
+        if block != self._block:
+            generator = np.random.Generator(np.random.SFC64([*self._seed, block]))
+            momentum, uniforms = self.noise
+            generator.standard_normal(dtype=momentum.dtype, out=momentum)
+            generator.random(dtype=uniforms.dtype, out=uniforms)
+            self._block = block
