@@ -16,7 +16,7 @@ _POWER_ITERATIONS = 6
 # The largest of many noisy spreads overstates the truth.
 _SPREAD_DISCOUNT = 0.92
 # To save a step, a path may fall short by a fraction of one, and its steps may stretch a little.
-_SLACK, _MAX_STRETCH = 0.4, 1.07
+_SLACK, _MAX_STRETCH = 0.25, 1.07
 # Two steps beat one as soon as one is rejected more than about one time in seven.
 _SAFE_SINGLE_STEP = 1.65
 _MAX_JITTER = 0.5

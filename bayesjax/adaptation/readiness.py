@@ -15,7 +15,6 @@ _NEARLY_GAUSSIAN = 0.3
 # A new metric that saves less than this share of the steps is not worth another window.
 _SMALL_GAIN = 1.1
 _BRISK_ESS_PER_DRAW, _MAX_EXTENSION = 0.3, 1.5
-_MIN_MARGIN = 0.7
 
 
 class Arrival:
@@ -92,8 +91,3 @@ def rough_ess_per_draw(window: Window) -> float:
 def path_extension(ess_per_draw: float) -> float:
     """Slow mixing means a direction that diffuses, which a longer path serves at no loss."""
     return min(max(math.sqrt(_BRISK_ESS_PER_DRAW / (ess_per_draw + 1e-9)), 1), _MAX_EXTENSION)
-
-
-def step_margin(residual: float, dimension: int) -> float:
-    """Where curvature varies widely, there are stiffer corners than warm-up has seen."""
-    return min(max((2 * residual / dimension + 1e-9) ** -0.2, _MIN_MARGIN), 1)

@@ -14,7 +14,6 @@ from bayesjax.kernels.hamiltonian import Hamiltonian
 FIRST_MAX_STEPS, MAX_STEPS = 8, 1024
 # No window will test the last step size, so it stays near one that was tested.
 LAST_GROWTH = 1.15
-_MAX_FINE_SHARE = 0.08
 
 
 class Geometry(NamedTuple):
@@ -47,9 +46,6 @@ def retuned(
     kernel: Hamiltonian, geometry: Geometry, form: Form, step_size: Array, max_steps: Array
 ) -> Hamiltonian:
     """`kernel` with the metric of `geometry`, and the steps and path that suit it."""
-    xp = namespace(step_size)
-    _, spread, residual = geometry
-    kernel = fit_path(kernel, step_size, xp.asarray(spread, step_size.dtype), max_steps)
-    # The further from Gaussian, the likelier a corner that the usual step cannot leave.
-    fine_share = xp.fmin(0.02 + 0.5 * xp.asarray(residual, step_size.dtype), _MAX_FINE_SHARE)
-    return kernel.replace(metric=form.metric(geometry.spectrum), fine_share=fine_share)
+    spread = namespace(step_size).asarray(geometry.spread, step_size.dtype)
+    kernel = fit_path(kernel, step_size, spread, max_steps)
+    return kernel.replace(metric=form.metric(geometry.spectrum))

@@ -14,10 +14,9 @@ from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.noise import Noise
 
 TARGET_ACCEPTANCE = 0.82
-# Errors that are small on average but sometimes huge make chains stick. So a transition with an
-# acceptance under these levels counts as several more rejections. It counts most on a long path,
-# where it means that the step is at the edge of stability and not merely coarse.
-_LARGE_ERROR, _BLOW_UP, _MAX_PENALTY = 0.02, 1e-8, 8
+# Errors that are small on average but sometimes large cost retries, or make chains stick. So each
+# of these counts as several more rejections.
+_POOR_ACCEPTANCE, _REJECTIONS_PER_POOR, _REJECTIONS_PER_DIVERGENCE = 0.25, 2, 10
 # A wall is no error of integration. It counts only when the first step meets it, and lightly.
 _REJECTIONS_PER_WALL = 0.4
 _MAX_GROWTH, _MAX_SHRINK = 2.75, 4.0
@@ -65,13 +64,11 @@ def estimate_step_size(
     """
     xp = namespace(window.step_size)
     info, power = window.info, 2.5
-    acceptance = xp.where(info.diverging, 0, info.acceptance)
-    at_wall = 1 - _REJECTIONS_PER_WALL * (info.num_steps == 1).astype(acceptance.dtype)
-    acceptance = xp.where(info.out_of_support, at_wall, acceptance)
+    at_wall = 1 - _REJECTIONS_PER_WALL * (info.num_steps == 1).astype(info.acceptance.dtype)
+    acceptance = xp.where(info.out_of_support, at_wall, info.acceptance)
     error = -xp.log(xp.mean(acceptance) + 1e-6)
-    penalty = xp.clip(xp.mean(info.num_steps, dtype=error.dtype) / 2, 2, _MAX_PENALTY)
-    for level in (_LARGE_ERROR, _BLOW_UP):
-        error += penalty * xp.mean(acceptance < level, dtype=error.dtype)
+    error += _REJECTIONS_PER_POOR * xp.mean(acceptance < _POOR_ACCEPTANCE, dtype=error.dtype)
+    error += _REJECTIONS_PER_DIVERGENCE * xp.mean(info.diverging, dtype=error.dtype)
     change = (-math.log(target_acceptance) / xp.maximum(error, 1e-6)) ** (1 / power)
     kicks = xp.where(split, xp.tan(window.step_size / 2), window.step_size / 2)
     largest = xp.max(kicks)

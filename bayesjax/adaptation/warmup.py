@@ -23,6 +23,7 @@ from bayesjax.errors import ModelError
 from bayesjax.kernels.accept import select
 from bayesjax.kernels.base import State
 from bayesjax.kernels.hamiltonian import Hamiltonian
+from bayesjax.kernels.hmc import with_halvings
 
 _MAX_APPROACH_WINDOWS, _MAX_SETTLE_WINDOWS = 40, 6
 
@@ -76,7 +77,8 @@ def warmup(
         return _settle(kernel, states, settle_key, left, form, target_acceptance)
 
     # One compile in place of hundreds of eager operations.
-    tuned, states = jax.jit(tune)(kernel, states, as_key(key))
+    tuned, states = jax.jit(tune)(with_halvings(kernel, 0), states, as_key(key))
+    tuned = with_halvings(tuned, getattr(kernel, "max_halvings", 0))
     return tuned.replace(logdensity=kernel.logdensity), states
 
 

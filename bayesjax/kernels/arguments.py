@@ -10,7 +10,7 @@ from bayesjax.kernels.metrics import Diagonal, Metric
 
 
 def hamiltonian_fields(
-    logdensity: LogDensity, step_size: Any, metric: Metric | None, split: bool, fine_share: Any
+    logdensity: LogDensity, step_size: Any, metric: Metric | None, split: bool
 ) -> dict[str, Any]:
     """The checked fields of a `Hamiltonian`."""
     if not callable(logdensity):
@@ -26,5 +26,4 @@ def hamiltonian_fields(
         "step_size": in_range("step_size", step_size, math.ulp(0), largest, wanted),
         "metric": metric or Diagonal(1.0),  # type: ignore[arg-type]
         "split": split,
-        "fine_share": in_range("fine_share", fine_share, 0, 1, "a share between 0 and 1"),
     }

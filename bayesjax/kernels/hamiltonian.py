@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
 
 from bayesjax.errors import ModelError
 from bayesjax.kernels.base import Info, Kernel, PyTree, State, pytree_dataclass
@@ -41,14 +42,15 @@ class Path(NamedTuple):
     stride: Stride
     noise: Noise
     num_steps: jax.Array
+    paused: jax.Array
+    """The current leg, a run of steps from one start with one stride, is over."""
     done: jax.Array
     rule: Any
 
-    @property
-    def broken(self) -> jax.Array:
-        """Whether the front is invalid, or its energy error too large to go on."""
-        error = self.energy - self.origin.energy
-        return ~(jnp.isfinite(self.energy) & (error < MAX_ENERGY_ERROR))
+
+def is_broken(energy: jax.Array, start_energy: jax.Array) -> jax.Array:
+    """Whether a point is invalid, or its energy error too large to go on."""
+    return ~(jnp.isfinite(energy) & (energy - start_energy < MAX_ENERGY_ERROR))
 
 
 class Choice(NamedTuple):
@@ -57,29 +59,35 @@ class Choice(NamedTuple):
     draw: Draw
     moved: jax.Array
     acceptance: jax.Array
+    end_log_density: jax.Array
+    end_energy: jax.Array
+    """These two are of the point where the path stopped, and tell whether and why it broke."""
     hit_max_steps: jax.Array
 
 
 @pytree_dataclass
 class Hamiltonian(Kernel):
-    """A kernel that follows Hamiltonian dynamics. Subclasses say when to stop and what to keep.
-
-    A share `fine_share` of the transitions halve the step; a quarter of those halve it again, and
-    a quarter of those once more. That frees a chain from a region too curved for the usual step.
-    """
+    """A kernel that follows Hamiltonian dynamics. Subclasses say when to stop and what to keep."""
 
     step_size: jax.Array
     metric: Metric
     split: jax.Array
-    fine_share: jax.Array
 
     @abc.abstractmethod
     def open_rule(self, path: Path) -> Any:
         """The first value of `path.rule`."""
 
+    def open_leg(self, path: Path) -> Path:
+        """Sets where the next leg starts, and its stride."""
+        return path._replace(stride=self.stride(path.energy.dtype))
+
     @abc.abstractmethod
     def apply_rule(self, path: Path) -> Path:
-        """Takes in the point just added to `path`, and sets `path.done`."""
+        """Takes in the point just added to `path`, and sets `path.paused`."""
+
+    def close_leg(self, path: Path) -> Path:
+        """Sets `path.done`, unless another leg is to follow."""
+        return path._replace(done=path.paused)
 
     @abc.abstractmethod
     def choose(self, path: Path) -> Choice:
@@ -101,32 +109,30 @@ class Hamiltonian(Kernel):
         )
 
     def step(self, state: State, noise: Noise) -> State:
-        path = lax.while_loop(
-            lambda path: ~path.done,
-            lambda path: self.advance(state, path),
-            self.begin(state, noise),
-        )
-        return self.finish(state, path)
+        def leg(path: Path) -> Path:
+            path = self.open_leg(path)._replace(paused=np.False_)
+            path = lax.while_loop(lambda p: ~p.paused, lambda p: self.advance(state, p), path)
+            return self.close_leg(path)
 
-    def refinement(self, noise: Noise) -> jax.Array:
-        """What this transition divides its step by: 1, 2, 4 or 8."""
-        thresholds = self.fine_share * np.array([1, 1 / 4, 1 / 16], noise.uniforms.dtype)
-        return 1 << jnp.sum(noise.uniforms[0] < thresholds, dtype=np.int32)
+        return self.finish(state, lax.while_loop(lambda p: ~p.done, leg, self.begin(state, noise)))
+
+    def stride(self, dtype: np.dtype, divisor: ArrayLike = 1) -> Stride:
+        return stride(jnp.asarray(self.step_size, dtype) / jnp.asarray(divisor, dtype), self.split)
 
     def begin(self, state: State, noise: Noise) -> Path:
         """A path of no steps, with a fresh momentum."""
         position, gradient = ravel_pytree(state.position)[0], ravel_pytree(state.gradient)[0]
         force = self._metric(position.dtype).force(gradient)
         front = Point(position, state.log_density, gradient, noise.momentum, force)
-        step_size = self.step_size / self.refinement(noise).astype(position.dtype)
-        energy = front.energy
+        energy, zero = front.energy, np.zeros((), position.dtype)
         path = Path(
             front,
             energy,
             Draw.at(front, energy),
-            stride(step_size.astype(position.dtype), self.split),
+            Stride(zero, zero),
             noise,
             num_steps=np.int32(0),
+            paused=np.False_,
             done=np.False_,
             rule=None,
         )
@@ -145,18 +151,16 @@ class Hamiltonian(Kernel):
     def finish(self, state: State, path: Path) -> State:
         """The state that follows `state`, once `path` is done."""
         unravel = ravel_pytree(state.position)[1]
-        draw, moved, acceptance, hit_max_steps = self.choose(path)
-        out_of_support = ~jnp.isfinite(path.front.log_density)
+        draw, moved, acceptance, log_density, energy, hit_max_steps = self.choose(path)
+        out_of_support = ~jnp.isfinite(log_density)
         # A NaN gradient far down a divergent path is overflow, not a fault of the model.
-        nan_gradient = jnp.isnan(path.energy) & (
-            -path.front.log_density - path.origin.energy < MAX_ENERGY_ERROR
-        )
+        nan_gradient = jnp.isnan(energy) & (-log_density - path.origin.energy < MAX_ENERGY_ERROR)
         info = Info(
             acceptance=acceptance,
             moved=moved,
             energy=draw.energy,
             num_steps=path.num_steps,
-            diverging=path.broken & ~out_of_support & ~nan_gradient,
+            diverging=is_broken(energy, path.origin.energy) & ~out_of_support & ~nan_gradient,
             out_of_support=out_of_support,
             nan_gradient=nan_gradient & ~out_of_support,
             hit_max_steps=hit_max_steps,

@@ -24,6 +24,9 @@ class Point(NamedTuple):
     def energy(self) -> jax.Array:
         return 0.5 * jnp.sum(self.momentum * self.momentum) - self.log_density
 
+    def reversed(self) -> "Point":
+        return self._replace(momentum=-self.momentum)
+
 
 class Stride(NamedTuple):
     """The coefficients of one step. Any pair is reversible and preserves volume."""

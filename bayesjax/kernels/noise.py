@@ -5,11 +5,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-NUM_UNIFORMS = 3
+NUM_UNIFORMS = 2
 
 
 class Noise(NamedTuple):
-    """A standard normal momentum, and uniforms on [0, 1): one for the step, two for the rule."""
+    """A standard normal momentum, and two uniform numbers on [0, 1) for the stopping rule."""
 
     momentum: jax.Array
     uniforms: jax.Array

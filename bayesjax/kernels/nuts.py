@@ -19,7 +19,7 @@ from bayesjax.errors import ModelError
 from bayesjax.kernels.accept import acceptance_probability, select
 from bayesjax.kernels.arguments import hamiltonian_fields
 from bayesjax.kernels.base import LogDensity, pytree_dataclass
-from bayesjax.kernels.hamiltonian import Choice, Draw, Hamiltonian, Path
+from bayesjax.kernels.hamiltonian import Choice, Draw, Hamiltonian, Path, is_broken
 from bayesjax.kernels.integrator import Point
 from bayesjax.kernels.metrics import Metric
 from bayesjax.kernels.noise import stream_seed, uniform_stream
@@ -92,10 +92,6 @@ def _close_subtrees(
     return lax.while_loop(has_sibling, join_sibling, (jnp.int32(0), leaf, jnp.bool_(False)))
 
 
-def _reversed(point: Point) -> Point:
-    return point._replace(momentum=-point.momentum)
-
-
 @pytree_dataclass
 class NUTS(Hamiltonian):
     """Doubles the path until it turns, and draws from it in proportion to the density."""
@@ -107,8 +103,8 @@ class NUTS(Hamiltonian):
         momenta = jnp.tile(path.front.momentum, (self.max_depth + 1, 1))
         zero, no = jnp.zeros_like(path.energy), jnp.bool_(False)
         return Tree(
-            seed=stream_seed(path.noise.uniforms[1], path.noise.uniforms[2]),
-            back=_reversed(path.front),
+            seed=stream_seed(path.noise.uniforms[0], path.noise.uniforms[1]),
+            back=path.front.reversed(),
             pending=Span(momenta, momenta, momenta),
             chosen=Candidate(path.origin, zero),
             growing=Candidate(path.origin, zero - np.inf),
@@ -119,11 +115,14 @@ class NUTS(Hamiltonian):
 
     def apply_rule(self, path: Path) -> Path:
         tree, index = path.rule, path.num_steps
-        for_leaf, for_doubling, for_direction = uniform_stream(tree.seed, 3 * index + np.arange(3), path.energy.dtype)
+        for_leaf, for_doubling, for_direction = uniform_stream(
+            tree.seed, 3 * index + np.arange(3), path.energy.dtype
+        )
         level, span, turned = _close_subtrees(tree.pending, path.front.momentum, index)
+        broken = is_broken(path.energy, path.origin.energy)
         # A turn below the top level, or a broken point, discards the whole doubling.
-        doubled = (index + 1 == 1 << level) & ~path.broken
-        stopped = turned | path.broken
+        doubled = (index + 1 == 1 << level) & ~broken
+        stopped = turned | broken
 
         log_weight = path.origin.energy - path.energy
         total = jnp.logaddexp(tree.growing.log_weight, log_weight)
@@ -149,14 +148,15 @@ class NUTS(Hamiltonian):
         )
         return path._replace(
             front=select(swaps, path.rule.back, path.front),
-            done=stopped | (level == self.max_depth),
+            paused=stopped | (level == self.max_depth),
             rule=tree,
         )
 
     def choose(self, path: Path) -> Choice:
         tree = path.rule
         acceptance = tree.total_acceptance / path.num_steps.astype(path.energy.dtype)
-        return Choice(tree.chosen.draw, tree.moved, acceptance, hit_max_steps=~tree.stopped)
+        end = path.front.log_density, path.energy
+        return Choice(tree.chosen.draw, tree.moved, acceptance, *end, hit_max_steps=~tree.stopped)
 
 
 def nuts(
@@ -165,7 +165,6 @@ def nuts(
     *,
     metric: Metric | None = None,
     max_depth: int = 10,
-    fine_share: ArrayLike = 0.0,
     split: bool = False,
 ) -> NUTS:
     """Multinomial NUTS (Hoffman and Gelman 2014; Betancourt 2017).
@@ -175,5 +174,5 @@ def nuts(
     """
     if not (isinstance(max_depth, int) and 1 <= max_depth <= 20):
         raise ModelError(f"max_depth is {max_depth!r}; it must be a Python int from 1 to 20.")
-    fields = hamiltonian_fields(logdensity, step_size, metric, split, fine_share)
+    fields = hamiltonian_fields(logdensity, step_size, metric, split)
     return NUTS(**fields, max_depth=max_depth)

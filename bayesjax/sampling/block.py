@@ -49,7 +49,9 @@ class Row(NamedTuple):
         )
 
 
-def run_block(rows: jax.Array, kernel: Hamiltonian, row: jax.Array, noise: Noise, controls: jax.Array) -> jax.Array:
+def run_block(
+    rows: jax.Array, kernel: Hamiltonian, row: jax.Array, noise: Noise, controls: jax.Array
+) -> jax.Array:
     """Fills `rows[start:stop]` with the rows after `row`. `controls` is start, stop and a `Reflex`."""
     start, stop = controls[:2].astype(np.uint32)
     reflex = Reflex(*controls[2:])
@@ -65,7 +67,9 @@ def run_block(rows: jax.Array, kernel: Hamiltonian, row: jax.Array, noise: Noise
         packed = jnp.stack([scalar.astype(row.dtype) for scalar in scalars])
         # Joining the three parts first would make the copy a scalar loop.
         for part, values in enumerate((state.position, state.gradient, packed)):
-            rows = lax.dynamic_update_slice(rows, values[None], (index, np.uint32(part * position.size)))
+            rows = lax.dynamic_update_slice(
+                rows, values[None], (index, np.uint32(part * position.size))
+            )
         return state.position, state.gradient, state.log_density, next_step_size, rows
 
     first = Row.of(row)
@@ -73,7 +77,9 @@ def run_block(rows: jax.Array, kernel: Hamiltonian, row: jax.Array, noise: Noise
     return lax.fori_loop(start, stop, transition, carry)[-1]
 
 
-def run_blocks(rows: jax.Array, kernel: Hamiltonian, row: jax.Array, noise: Noise, controls: jax.Array) -> jax.Array:
+def run_blocks(
+    rows: jax.Array, kernel: Hamiltonian, row: jax.Array, noise: Noise, controls: jax.Array
+) -> jax.Array:
     """`run_block` for chains side by side, each with its own metric."""
     axes = jax.tree.map(lambda _: None, kernel).replace(metric=0)
     return jax.vmap(run_block, (0, axes, 0, 0, None))(rows, kernel, row, noise, controls)

@@ -51,9 +51,9 @@ class Chains:
         self.num_transitions = 0
         self.num_gradients = 0
         self._rows = np.zeros((count, 2 * dimension + len(SCALARS)), dtype)
-        self._batched = _side_by_side()
+        self.side_by_side = _side_by_side()
         length = block_length(count, dimension)
-        members: Any = [slice(None)] if self._batched else range(count)
+        members: Any = [slice(None)] if self.side_by_side else range(count)
         self._lanes = [
             Lane(chains, [*seed, index], self._rows[chains], length)
             for index, chains in enumerate(members)
@@ -130,7 +130,7 @@ class Chains:
         self._rows, self.num_transitions = starts, first + length
         steps = into.column("num_steps")
         # Lanes side by side all compute as many gradients as the longest path among them.
-        counted = self.count * steps.max(axis=0) if self._batched else steps
+        counted = self.count * steps.max(axis=0) if self.side_by_side else steps
         self.num_gradients += int(counted.sum(dtype=np.float64))
 
     def _lane_kernels(self, kernel: Hamiltonian) -> list[Hamiltonian]:
@@ -142,7 +142,7 @@ class Chains:
                 kernel.replace(metric=jax.tree.map(lambda leaf: leaf[lane.chains], metric))  # noqa: B023
                 for lane in self._lanes
             ]
-        if self._batched:
+        if self.side_by_side:
             metric = jax.tree.map(lambda x: np.broadcast_to(x, (self.count, *x.shape)), metric)
         return [kernel.replace(metric=metric)] * len(self._lanes)
 
@@ -150,7 +150,7 @@ class Chains:
         if type(kernel) not in self._programs:
             lane = self._lanes[0]
             self._programs[type(kernel)] = compile_once(
-                run_blocks if self._batched else run_block,
+                run_blocks if self.side_by_side else run_block,
                 lane.rows,
                 kernel,
                 self._rows[lane.chains],

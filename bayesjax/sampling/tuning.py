@@ -9,7 +9,7 @@ from bayesjax.adaptation.settle import Geometry
 from bayesjax.adaptation.step_size import Reflex, estimate_step_size
 from bayesjax.adaptation.window import Window
 from bayesjax.kernels.hamiltonian import Hamiltonian
-from bayesjax.kernels.hmc import HMC, split_hmc
+from bayesjax.kernels.hmc import HMC, split_hmc, with_halvings
 from bayesjax.kernels.nuts import nuts
 from bayesjax.sampling.approaching import find_typical_set
 from bayesjax.sampling.scout import Scout
@@ -23,7 +23,8 @@ _MIN_USEFUL_LENGTH = 4
 # An HMC path that meets a wall is lost whole, where NUTS keeps the part before it. Without
 # walls, a tuned path gives about twice the ESS per gradient of a tree.
 _MAX_WALL_SHARE = 0.1
-_MAX_FINE_SHARE = 0.3
+# Chains side by side all wait for one chain's retries, so they get one at most, and many get none.
+_MAX_HALVINGS, _FEW_CHAINS = 6, 16
 
 
 class Tuner:
@@ -54,8 +55,7 @@ class Tuner:
         self._target = (1 + self._target) / 2
         self._ceiling = 0.8 * float(kernel.step_size)
         self._draws = min(self._draws, _MAX_DRAWS // 2)
-        careful = self._settle(self._fitted(kernel, self._ceiling))
-        return careful.replace(fine_share=min(2 * float(kernel.fine_share), _MAX_FINE_SHARE))
+        return self._settle(self._fitted(with_halvings(kernel, 0), self._ceiling))
 
     def _settle(self, kernel: Hamiltonian) -> Hamiltonian:
         scout = self._scout
@@ -118,7 +118,9 @@ class Tuner:
             # Blow-ups are rare, so the last window alone may have met none.
             overall = estimate_step_size(history, kernel.split, self._target)
             step_size = min(overall, 1.1 * step_size, settle.LAST_GROWTH * history.step_size.max())
-        margin = readiness.step_margin(self._geometry.residual, self._scout.chains.dimension)
         if self.is_settled:
             self._max_steps = settle.MAX_STEPS
-        return self._fitted(kernel, margin * step_size, readiness.path_extension(ess_per_draw))
+        chains = self._scout.chains
+        halvings = int(chains.count <= _FEW_CHAINS) if chains.side_by_side else _MAX_HALVINGS
+        kernel = self._fitted(kernel, step_size, readiness.path_extension(ess_per_draw))
+        return with_halvings(kernel, halvings)
