@@ -1,4 +1,4 @@
-"""Bayesian sampling on JAX: `sample` for one call, or `kernels`, `warmup` and `run` for the parts."""
+"""Bayesian sampling on JAX: `sample` in one call, or `kernels`, `warmup` and `run` as parts."""
 
 from bayesjax import diagnostics, kernels
 from bayesjax.adaptation.warmup import warmup

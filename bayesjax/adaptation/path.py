@@ -38,7 +38,7 @@ def widest_spread(positions: Array, gradients: Array) -> Array:
     for _ in range(_POWER_ITERATIONS):
         turned = (early @ direction) @ early_residuals + (early_residuals @ direction) @ early
         direction = direction + turned / max(count, 1)
-        direction = direction / xp.linalg.norm(direction)
+        direction = direction / (xp.linalg.norm(direction) + xp.finfo(direction.dtype).tiny)
     along = xp.mean((positions[half:] @ direction) * (residuals[half:] @ direction))
     variance = 1 + xp.fmax(xp.fmax(xp.max(excess), along), 0)
     # Against a hard wall cov(z, g) is not -1, and the plain variance is all there is.

@@ -90,7 +90,9 @@ Metric = Diagonal | Dense | LowRank
 
 def diagonal(variances: PyTree) -> Diagonal:
     """The metric for independent parameters: a flat vector, or a pytree like the position."""
-    return Diagonal(jnp.sqrt(ravel_pytree(variances)[0]))
+    variances = ravel_pytree(variances)[0]
+    _require(_all_positive(variances), "variances must be positive and finite", variances)
+    return Diagonal(jnp.sqrt(variances))
 
 
 def dense(covariance: ArrayLike) -> Dense:
@@ -99,7 +101,9 @@ def dense(covariance: ArrayLike) -> Dense:
     if covariance.ndim != 2 or covariance.shape[0] != covariance.shape[1]:
         raise ModelError(f"covariance has shape {covariance.shape}; give a square matrix.")
     scale = jnp.sqrt(jnp.diagonal(covariance))
-    return Dense(scale, jnp.linalg.cholesky(covariance / scale / scale[:, None]))
+    factor = jnp.linalg.cholesky(covariance / scale / scale[:, None])
+    _require(jnp.all(jnp.isfinite(factor)), "covariance must be positive definite", covariance)
+    return Dense(scale, factor)
 
 
 def low_rank(variances: PyTree, directions: ArrayLike, eigenvalues: ArrayLike) -> LowRank:
@@ -115,6 +119,9 @@ def low_rank(variances: PyTree, directions: ArrayLike, eigenvalues: ArrayLike) -
             f"directions has shape {directions.shape}; give one row of length {scale.size} for "
             f"each of the {eigenvalues.size} eigenvalues, and at least one."
         )
+    _require(_all_positive(eigenvalues), "eigenvalues must be positive and finite", eigenvalues)
+    overlaps = _dot(directions, directions.T) - jnp.eye(eigenvalues.size)
+    _require(jnp.all(jnp.abs(overlaps) < 1e-3), "directions must be orthonormal rows", directions)
     padding = -eigenvalues.size % DIRECTIONS_PER_BLOCK
     return LowRank(
         scale,
@@ -122,3 +129,13 @@ def low_rank(variances: PyTree, directions: ArrayLike, eigenvalues: ArrayLike) -
         jnp.pad(jnp.sqrt(eigenvalues), (0, padding), constant_values=1),
         jnp.int32(eigenvalues.size),
     )
+
+
+def _all_positive(values: jax.Array) -> jax.Array:
+    return jnp.all(jnp.isfinite(values) & (values > 0))
+
+
+def _require(holds: jax.Array, rule: str, found: jax.Array) -> None:
+    """Traced values cannot be checked."""
+    if not isinstance(holds, jax.core.Tracer) and not holds:
+        raise ModelError(f"The metric's {rule}; found {found}.")

@@ -52,7 +52,7 @@ class Row(NamedTuple):
 def run_block(
     rows: jax.Array, kernel: Hamiltonian, row: jax.Array, noise: Noise, controls: jax.Array
 ) -> jax.Array:
-    """Fills `rows[start:stop]` with the rows after `row`. `controls` is start, stop and a `Reflex`."""
+    """Fills `rows[start:stop]` with those after `row`. `controls` is start, stop, `Reflex`."""
     start, stop = controls[:2].astype(np.uint32)
     reflex = Reflex(*controls[2:])
 

@@ -2,11 +2,9 @@
 
 import time
 
-import numpy as np
-
-from bayesjax import diagnostics
-from bayesjax.diagnostics.mixing import ess_limit
 from bayesjax.kernels.hamiltonian import Hamiltonian
+from bayesjax.kernels.hmc import HMC
+from bayesjax.sampling import trial
 from bayesjax.sampling.block import Row
 from bayesjax.sampling.chains import Chains
 from bayesjax.sampling.progress import Progress
@@ -14,13 +12,6 @@ from bayesjax.sampling.progress import Progress
 # Rounds keep the chains level for Ctrl-C and the progress bar. Their length changes no draw.
 _SECONDS_PER_ROUND = 0.3
 _FIRST_ROUND = 32
-
-# A kernel is on trial for its first draws, where trouble that warm-up missed would show.
-_TRIAL_CHECKPOINTS, _MIN_TRIAL_DRAWS = (300, 1000), 100
-_MAX_DIVERGING_SHARE, _MIN_DIVERGING = 0.00175, 5
-# Fewer draws than this are held to the same ESS per draw, not to the same ESS.
-_USUAL_DRAWS = 4000
-_BATCH, _CLEAR_MARGIN, _NUM_SUSPECTS = 25, 6, 3
 
 
 class Draws:
@@ -48,38 +39,15 @@ class Draws:
             self.count, length = stop, 1 + int(_SECONDS_PER_ROUND / max(pace, 1e-9))
             self._progress.sampling(self.count, self.wanted)
 
-    def pass_trial(self, kernel: Hamiltonian, judge_mixing: bool) -> bool:
-        """Takes the first draws, and says whether they are free of trouble worth a retune."""
-        for checkpoint in _TRIAL_CHECKPOINTS:
+    def try_out(self, kernel: Hamiltonian, judge_mixing: bool) -> trial.Trouble | None:
+        """Takes the first draws, and says what trouble they show."""
+        for checkpoint in trial.CHECKPOINTS:
             self.extend(kernel, checkpoint)
-            if self._diverge_often():
-                return False
-        return not (judge_mixing and self._mix_slowly())
+            if trouble := trial.divergence_trouble(self.rows):
+                return trouble
+        if not judge_mixing:
+            return None
+        return trial.mixing_trouble(self.rows.position, self.wanted, isinstance(kernel, HMC))
 
     def discard(self) -> None:
         self.count = 0
-
-    def _diverge_often(self) -> bool:
-        diverging = self.rows.column("diverging")
-        return bool(diverging.sum() >= max(_MIN_DIVERGING, _MAX_DIVERGING_SHARE * diverging.size))
-
-    def _mix_slowly(self) -> bool:
-        """Whether the ESS is heading for less than the verdict will ask."""
-        if self.count < _MIN_TRIAL_DRAWS:
-            return False
-        position = self.rows.position
-        chains, length, dimension = position.shape
-        needed = ess_limit(dimension) / max(chains * self.wanted, _USUAL_DRAWS)
-        rough = _batch_ess_per_draw(position)
-        if rough.min() > _CLEAR_MARGIN * needed:
-            return False
-        suspects = position[..., np.argsort(rough)[:_NUM_SUSPECTS]]
-        ess = min(np.min(diagnostics.ess_bulk(suspects)), np.min(diagnostics.ess_tail(suspects)))
-        return not ess / (chains * length) > needed
-
-
-def _batch_ess_per_draw(position: np.ndarray) -> np.ndarray:
-    """A cheap figure for each coordinate, from how much the means of batches vary."""
-    chains, length, dimension = position.shape
-    batches = position[:, : length - length % _BATCH].reshape(chains, -1, _BATCH, dimension)
-    return batches[:, :, ::5].var(axis=(0, 1, 2)) / batches.mean(axis=2).var(axis=(0, 1)) / _BATCH

@@ -11,6 +11,7 @@ from jax import lax
 from bayesjax.arguments import as_key, whole_number
 from bayesjax.errors import ModelError
 from bayesjax.kernels.base import PyTree, State
+from bayesjax.kernels.hamiltonian import Hamiltonian
 
 
 def run(
@@ -36,6 +37,10 @@ def run(
         The last states, and the records with leaves of shape (chain, draw, ...).
     """
     steps = np.arange(whole_number("num_steps", num_steps, 0), dtype=np.uint32)
+    if isinstance(kernel, Hamiltonian) and not isinstance(states, State):
+        raise ModelError(
+            f"states is of type {type(states).__name__}; make it with jax.vmap(kernel.init)."
+        )
     record = keep or _without_gradient
 
     def run_chain(state: Any, chain_key: jax.Array) -> tuple[Any, PyTree]:

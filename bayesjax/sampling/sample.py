@@ -110,10 +110,11 @@ def _tune_and_draw(scout: Scout, tuner: Tuner, draws: Draws) -> Fit:
     num_warmup = scout.transitions_used
     try:
         for _ in range(_MAX_RETUNES if scout.budget is None else 0):
-            if draws.pass_trial(kernel, judge_mixing=tuner.is_settled):
+            trouble = draws.try_out(kernel, judge_mixing=tuner.is_settled)
+            if trouble is None:
                 break
             # Until there is a better kernel, Ctrl-C still has these draws to return.
-            kernel, num_warmup = tuner.retune(kernel), scout.transitions_used
+            kernel, num_warmup = tuner.retune(kernel, trouble), scout.transitions_used
             draws.discard()
         draws.extend(kernel, draws.wanted)
     except KeyboardInterrupt:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bayesjax.adaptation import readiness, settle
+from bayesjax.adaptation import approach, readiness, settle
 from bayesjax.adaptation.settle import Geometry
 from bayesjax.adaptation.step_size import Reflex, estimate_step_size
 from bayesjax.adaptation.window import Window
@@ -13,6 +13,7 @@ from bayesjax.kernels.hmc import HMC, split_hmc, with_halvings
 from bayesjax.kernels.nuts import nuts
 from bayesjax.sampling.approaching import find_typical_set
 from bayesjax.sampling.scout import Scout
+from bayesjax.sampling.trial import Trouble
 
 # Windows are sized in draws over all chains, of which at most this many count: however many
 # there are, each must forget where it was.
@@ -46,16 +47,23 @@ class Tuner:
         # Half of the first window must be enough to find the same correlations again.
         found = np.count_nonzero(spectrum.stretch != 1) if self._scout.form.is_dense else 16
         self._window_draws = float(max(_FIRST_WINDOW_DRAWS, 4 * found))
-        density = self._scout.target.density
-        kernel = nuts(density, split=True) if self._method == "nuts" else split_hmc(density)
-        return self._settle(self._fitted(kernel, step_size))
+        if self._method == "nuts":
+            return self._settle_with_nuts(step_size)
+        return self._settle(self._fitted(split_hmc(self._scout.target.density), step_size))
 
-    def retune(self, kernel: Hamiltonian) -> Hamiltonian:
-        """A more careful kernel, after `kernel` met trouble that warm-up had not seen."""
+    def retune(self, kernel: Hamiltonian, trouble: Trouble) -> Hamiltonian:
+        """Another kernel, after `kernel` met trouble that warm-up had not seen."""
+        self._draws = min(self._draws, _MAX_DRAWS // 2)
+        if trouble is Trouble.HEAVY_TAILS and self._method == "auto":
+            # A tree grows to suit each excursion, where a fixed path can only diffuse back.
+            return self._settle_with_nuts(kernel.step_size)
         self._target = (1 + self._target) / 2
         self._ceiling = 0.8 * float(kernel.step_size)
-        self._draws = min(self._draws, _MAX_DRAWS // 2)
         return self._settle(self._fitted(with_halvings(kernel, 0), self._ceiling))
+
+    def _settle_with_nuts(self, step_size: float) -> Hamiltonian:
+        self._previous, self._draws = None, min(self._draws, _MAX_DRAWS // 2)
+        return self._settle(self._fitted(nuts(self._scout.target.density, split=True), step_size))
 
     def _settle(self, kernel: Hamiltonian) -> Hamiltonian:
         scout = self._scout
@@ -69,8 +77,7 @@ class Tuner:
             ):
                 continue
             if may_go_on and self._prefers_nuts(kernel, window, previous):
-                kernel = self._fitted(nuts(kernel.logdensity, split=True), 0.3)
-                continue
+                return self._settle_with_nuts(approach.FIRST_STEP_SIZE)
             is_steady = previous is not None and not readiness.is_drifting(previous, window)
             history = previous.then(window) if previous is not None and is_steady else window
             status = self._refit_geometry(history)

@@ -144,7 +144,8 @@ def test_a_float64_density_says_how_to_call_it():
         jax.jit(lambda density: density(jnp.ones(1)))(target.density)
 
 
-def test_float32_matrix_products_are_traced_at_the_highest_precision():
+def test_off_the_cpu_float32_matrix_products_are_traced_at_the_highest_precision(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     target = build_target(lambda x, a: x @ a @ x, [1, 1], data=np.eye(2), dtype=np.float32)
     products = [e for e in target.density.program.jaxpr.eqns if e.primitive.name == "dot_general"]
     assert {e.params["precision"] for e in products} == {(jax.lax.Precision.HIGHEST,) * 2}
