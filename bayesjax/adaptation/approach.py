@@ -17,7 +17,10 @@ FIRST_STEP_SIZE = 0.5
 _NUM_STEPS = 3
 _REACH = 100.0
 _MAX_POOLED_CHAINS = 8
-_MAX_HANDED_STEP = 0.8
+# A small gradient may only mean a start near the mode, and a scale grows faster than a step shrinks.
+_MAX_FIRST_SCALE = 100.0
+# The last steps were taken under other metrics, so they are only a hint.
+_HANDED_STEPS = (0.05, 0.8)
 # Each move counts this much less than the next, since the curvature changes along the way.
 _FORGETTING = 0.7
 # Few, noisy moves show spurious correlations, so only strong ones are kept.
@@ -38,13 +41,13 @@ def first_spectrum(gradient: Array) -> Spectrum:
     """A scale of 1/√|gradient|: exact for a Gaussian that is started one unit from its mean."""
     xp = namespace(gradient)
     size = xp.abs(gradient)
-    return Spectrum.diagonal(xp.where(size > 0, xp.maximum(size, 1e-16), 1) ** -0.5)
+    return Spectrum.diagonal(xp.where(size > 0, xp.maximum(size, _MAX_FIRST_SCALE**-2), 1) ** -0.5)
 
 
-def refit(recent: Window, old_scale: Array, capacity: int) -> Spectrum:
-    """A metric for each chain."""
+def refit(recent: Window, old_scale: Array, capacity: int, reach: float = _REACH) -> Spectrum:
+    """A metric for each chain, with no scale over `reach` times the range it has just covered."""
     moves, changes = _weighted_moves(recent, old_scale)
-    return _fit(moves, changes, _spread(recent), old_scale, capacity)
+    return _fit(moves, changes, _spread(recent), old_scale, capacity, reach)
 
 
 def hand_over(recent: Window, old_scale: Array, capacity: int) -> tuple[Spectrum, Array]:
@@ -53,9 +56,11 @@ def hand_over(recent: Window, old_scale: Array, capacity: int) -> tuple[Spectrum
     recent, old_scale = recent.of_chains(slice(_MAX_POOLED_CHAINS)), old_scale[:_MAX_POOLED_CHAINS]
     moves, changes = (x.reshape(-1, x.shape[-1]) for x in _weighted_moves(recent, old_scale))
     typical_scale = xp.exp(xp.mean(xp.log(old_scale), axis=0))
-    spectrum = _fit(moves, changes, xp.max(_spread(recent), axis=0), typical_scale, capacity)
+    spectrum = _fit(
+        moves, changes, xp.max(_spread(recent), axis=0), typical_scale, capacity, _REACH
+    )
     step_size = xp.exp(xp.mean(xp.log(recent.step_size[:, -WINDOW:])))
-    return spectrum, xp.minimum(step_size, _MAX_HANDED_STEP)
+    return spectrum, xp.clip(step_size, *_HANDED_STEPS)
 
 
 def _spread(recent: Window) -> Array:
@@ -63,9 +68,11 @@ def _spread(recent: Window) -> Array:
     return latest.max(axis=1) - latest.min(axis=1)
 
 
-def _fit(moves: Array, changes: Array, spread: Array, old_scale: Array, capacity: int) -> Spectrum:
+def _fit(
+    moves: Array, changes: Array, spread: Array, old_scale: Array, capacity: int, reach: float
+) -> Spectrum:
     xp = namespace(old_scale)
-    scale = fit_scale(moves, changes, spread, _REACH, old_scale)
+    scale = fit_scale(moves, changes, spread, reach, old_scale)
     spectrum = fit_spectrum(moves, changes, scale, capacity)
     stretch = xp.clip(spectrum.stretch, 1 / _MAX_STRETCH, _MAX_STRETCH)
     is_strong = xp.maximum(stretch, 1 / stretch) > _MIN_STRETCH

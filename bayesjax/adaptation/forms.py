@@ -41,7 +41,9 @@ class Form(NamedTuple):
         batch, spare = scale.shape[:-1], self.capacity - stretch.shape[-1]
         return LowRank(
             scale,
-            xp.concat([directions, xp.zeros((*batch, spare, scale.shape[-1]), scale.dtype)], axis=-2),
+            xp.concat(
+                [directions, xp.zeros((*batch, spare, scale.shape[-1]), scale.dtype)], axis=-2
+            ),
             xp.concat([stretch, xp.ones((*batch, spare), scale.dtype)], axis=-1),
             rank=xp.sum(stretch != 1, axis=-1, dtype=xp.int32),
         )

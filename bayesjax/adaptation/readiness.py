@@ -30,8 +30,9 @@ class Arrival:
         # The last d or so of the climb is left to the pooled metric. A chain that goes on tuning
         # itself shrinks its own metric into the neck of a funnel.
         is_level = heights - self._heights < 3 + 0.7 * window.position.shape[-1]
-        # A chain that cannot move, or takes any step however large, is still far from its scale.
-        is_calm = is_level & (window.info.moved.sum(axis=1) > 1) & (late.step_size.min(axis=1) < 2)
+        # A chain that needs minute steps, or takes any however large, has not found its scale.
+        has_its_scale = (late.step_size.max(axis=1) > 1e-3) & (late.step_size.min(axis=1) < 2)
+        is_calm = is_level & has_its_scale & (window.info.moved.sum(axis=1) > 1)
         self._heights, self._calm_windows = heights, np.where(is_calm, self._calm_windows + 1, 0)
         return bool(np.all(self._calm_windows >= np.where(stragglers.lagging(late), 3, 1)))
 

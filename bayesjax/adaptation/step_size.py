@@ -20,6 +20,8 @@ _POOR_ACCEPTANCE, _REJECTIONS_PER_POOR, _REJECTIONS_PER_DIVERGENCE = 0.25, 2, 10
 # A wall is no error of integration. It counts only when the first step meets it, and lightly.
 _REJECTIONS_PER_WALL = 0.4
 _MAX_GROWTH, _MAX_SHRINK = 2.75, 4.0
+# Below this a step is left over from a poor metric, and may grow faster.
+_SMALL_KICK = 0.02
 
 
 class Reflex(NamedTuple):
@@ -73,7 +75,9 @@ def estimate_step_size(
     kicks = xp.where(split, xp.tan(window.step_size / 2), window.step_size / 2)
     largest = xp.max(kicks)
     kick = largest * xp.mean((kicks / largest) ** power) ** (1 / power)
-    kick *= xp.clip(change, 1 / _MAX_SHRINK, _MAX_GROWTH) * relief ** (1 / power)
+    kick *= xp.clip(
+        change, 1 / _MAX_SHRINK, xp.maximum(_MAX_GROWTH, _SMALL_KICK / kick)
+    ) * relief ** (1 / power)
     return 2 * xp.where(split, xp.atan(kick), kick)
 
 

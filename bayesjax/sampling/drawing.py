@@ -3,7 +3,6 @@
 import time
 
 from bayesjax.kernels.hamiltonian import Hamiltonian
-from bayesjax.kernels.hmc import HMC
 from bayesjax.sampling import trial
 from bayesjax.sampling.block import Row
 from bayesjax.sampling.chains import Chains
@@ -39,15 +38,14 @@ class Draws:
             self.count, length = stop, 1 + int(_SECONDS_PER_ROUND / max(pace, 1e-9))
             self._progress.sampling(self.count, self.wanted)
 
-    def try_out(self, kernel: Hamiltonian, judge_mixing: bool) -> trial.Trouble | None:
-        """Takes the first draws, and says what trouble they show."""
+    def try_out(self, kernel: Hamiltonian, curable: set[trial.Trouble]) -> trial.Trouble | None:
+        """Takes the first draws, and names the first `curable` trouble that they show."""
         for checkpoint in trial.CHECKPOINTS:
             self.extend(kernel, checkpoint)
-            if trouble := trial.divergence_trouble(self.rows):
-                return trouble
-        if not judge_mixing:
-            return None
-        return trial.mixing_trouble(self.rows.position, self.wanted, isinstance(kernel, HMC))
+            if trial.diverges_often(self.rows):
+                return trial.Trouble.DIVERGENCES
+        troubles = trial.mixing_troubles(self.rows.position, self.wanted)
+        return next((trouble for trouble in troubles if trouble in curable), None)
 
     def discard(self) -> None:
         self.count = 0

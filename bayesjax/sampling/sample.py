@@ -110,7 +110,7 @@ def _tune_and_draw(scout: Scout, tuner: Tuner, draws: Draws) -> Fit:
     num_warmup = scout.transitions_used
     try:
         for _ in range(_MAX_RETUNES if scout.budget is None else 0):
-            trouble = draws.try_out(kernel, judge_mixing=tuner.is_settled)
+            trouble = draws.try_out(kernel, tuner.curable(kernel))
             if trouble is None:
                 break
             # Until there is a better kernel, Ctrl-C still has these draws to return.

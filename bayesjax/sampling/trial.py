@@ -1,6 +1,7 @@
 """A frozen kernel's first draws, examined for trouble that a short warm-up could not have met."""
 
 import enum
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -26,26 +27,26 @@ class Trouble(enum.Enum):
     HEAVY_TAILS = enum.auto()
 
 
-def divergence_trouble(rows: Row) -> Trouble | None:
+def diverges_often(rows: Row) -> bool:
     diverging = rows.column("diverging")
-    is_often = diverging.sum() >= max(_MIN_DIVERGING, _MAX_DIVERGING_SHARE * diverging.size)
-    return Trouble.DIVERGENCES if is_often else None
+    return bool(diverging.sum() >= max(_MIN_DIVERGING, _MAX_DIVERGING_SHARE * diverging.size))
 
 
-def mixing_trouble(position: np.ndarray, num_draws: int, has_fixed_paths: bool) -> Trouble | None:
-    """Whether a run of `num_draws` that begins so is heading for too small an ESS, and why."""
+def mixing_troubles(position: np.ndarray, num_draws: int) -> Iterator[Trouble]:
+    """What may leave a run of `num_draws` that begins so with too small an ESS."""
     chains, length, dimension = position.shape
     if length < _MIN_JUDGED_DRAWS:
-        return None
+        return
     rough = _batch_ess_per_draw(position)
     if rough.min() > _CLEARLY_BRISK:
-        return None
+        return
     suspects = position[..., np.argsort(rough)[:_NUM_SUSPECTS]]
-    if has_fixed_paths and _tail_weight(suspects[..., 0]) > _HEAVY_TAIL:
-        return Trouble.HEAVY_TAILS
+    if _tail_weight(suspects[..., 0]) > _HEAVY_TAIL:
+        yield Trouble.HEAVY_TAILS
     ess = min(np.min(diagnostics.ess_bulk(suspects)), np.min(diagnostics.ess_tail(suspects)))
     projected = ess / (chains * length) * max(chains * num_draws, _USUAL_DRAWS)
-    return None if projected > ess_limit(dimension) else Trouble.SLOW_MIXING
+    if not projected > ess_limit(dimension):
+        yield Trouble.SLOW_MIXING
 
 
 def _batch_ess_per_draw(position: np.ndarray) -> np.ndarray:

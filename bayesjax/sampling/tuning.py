@@ -38,7 +38,7 @@ class Tuner:
         self._ceiling = math.inf
         self._previous: Window | None = None
         self._draws = 0
-        self.is_settled = False
+        self._is_settled = False
 
     def tune(self) -> Hamiltonian:
         """The whole warm-up, from the chains' starts to a frozen kernel."""
@@ -51,10 +51,23 @@ class Tuner:
             return self._settle_with_nuts(step_size)
         return self._settle(self._fitted(split_hmc(self._scout.target.density), step_size))
 
+    def curable(self, kernel: Hamiltonian) -> set[Trouble]:
+        """The troubles that `retune` might cure."""
+        cures = {
+            Trouble.DIVERGENCES: True,
+            # A warm-up that never settled would not settle the second time either.
+            Trouble.SLOW_MIXING: self._is_settled,
+            Trouble.HEAVY_TAILS: self._may_switch(kernel),
+        }
+        return {trouble for trouble, is_curable in cures.items() if is_curable}
+
+    def _may_switch(self, kernel: Hamiltonian) -> bool:
+        return self._method == "auto" and isinstance(kernel, HMC)
+
     def retune(self, kernel: Hamiltonian, trouble: Trouble) -> Hamiltonian:
         """Another kernel, after `kernel` met trouble that warm-up had not seen."""
         self._draws = min(self._draws, _MAX_DRAWS // 2)
-        if trouble is Trouble.HEAVY_TAILS and self._method == "auto":
+        if trouble is Trouble.HEAVY_TAILS:
             # A tree grows to suit each excursion, where a fixed path can only diffuse back.
             return self._settle_with_nuts(kernel.step_size)
         self._target = (1 + self._target) / 2
@@ -84,8 +97,8 @@ class Tuner:
             step_size = estimate_step_size(window, kernel.split, self._target, status.relief)
             proposed = self._fitted(kernel, step_size)
             step_holds = 0.6 < min(step_size, proposed.step_size) / kernel.step_size < 1.55
-            self._previous, self.is_settled = window, is_steady and step_holds and status.is_ready
-            if not may_go_on or (self.is_settled and scout.budget is None):
+            self._previous, self._is_settled = window, is_steady and step_holds and status.is_ready
+            if not may_go_on or (self._is_settled and scout.budget is None):
                 return self._frozen(kernel, history, step_size, status.ess_per_draw)
             kernel = proposed
             # A window is worth lengthening only once the kernel that runs it is about right.
@@ -102,7 +115,7 @@ class Tuner:
         return int(left) if left < 2 * length else length
 
     def _prefers_nuts(self, kernel: Hamiltonian, window: Window, previous: Window | None) -> bool:
-        if self._method != "auto" or not isinstance(kernel, HMC) or previous is None:
+        if previous is None or not self._may_switch(kernel):
             return False
         return min(part.info.out_of_support.mean() for part in (previous, window)) > _MAX_WALL_SHARE
 
@@ -125,7 +138,7 @@ class Tuner:
             # Blow-ups are rare, so the last window alone may have met none.
             overall = estimate_step_size(history, kernel.split, self._target)
             step_size = min(overall, 1.1 * step_size, settle.LAST_GROWTH * history.step_size.max())
-        if self.is_settled:
+        if self._is_settled:
             self._max_steps = settle.MAX_STEPS
         chains = self._scout.chains
         halvings = int(chains.count <= _FEW_CHAINS) if chains.side_by_side else _MAX_HALVINGS

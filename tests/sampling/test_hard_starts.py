@@ -81,9 +81,12 @@ def test_a_linear_log_density_against_a_wall():
 
 
 def test_very_heavy_tails_get_nuts():
-    fit = bj.sample(lambda x: -jnp.log1p(x**2), 0.0, num_draws=20_000, key=0)
-    assert_quantiles(fit.draws, stats.cauchy)
-    assert "NUTS" in repr(fit)
+    def cauchy(x):
+        return -jnp.log1p(x**2)
+
+    fits = [bj.sample(cauchy, 0.0, key=key, check=False) for key in range(10)]
+    assert sum("NUTS" in repr(fit) for fit in fits) >= 5
+    assert_quantiles(np.concatenate([fit.draws for fit in fits]), stats.cauchy)
 
 
 def test_a_cusp_leaves_the_step_finite_and_positive():

@@ -136,8 +136,8 @@ def test_the_tuned_kernel_and_states_continue_the_run():
 
 def test_draws_that_fail_their_trial_are_replaced_and_still_counted(monkeypatch):
     first = fit_mean()
-    troubles = [trial.Trouble.SLOW_MIXING]
-    monkeypatch.setattr(trial, "mixing_trouble", lambda *_: troubles.pop() if troubles else None)
+    once = iter([trial.Trouble.SLOW_MIXING])
+    monkeypatch.setattr(trial, "mixing_troubles", lambda *_: once)
     second = fit_mean()
     assert second.num_warmup > first.num_warmup + 1000
     assert second.num_gradients > first.num_gradients + second.stats["num_steps"].sum()
