@@ -7,7 +7,7 @@ and the changes of gradient across them.
 
 from bayesjax.adaptation.fisher import Spectrum, fit_scale, fit_spectrum
 from bayesjax.adaptation.window import Window
-from bayesjax.diagnostics.arrays import Array, namespace
+from bayesjax.arrays import Array, namespace
 from bayesjax.kernels.base import LogDensity
 from bayesjax.kernels.hmc import HMC, hmc
 from bayesjax.kernels.metrics import Metric
@@ -17,7 +17,7 @@ FIRST_STEP_SIZE = 0.5
 _NUM_STEPS = 3
 _REACH = 100.0
 _MAX_POOLED_CHAINS = 8
-# A small gradient may only mean a start near the mode, and a scale grows faster than a step shrinks.
+# A small gradient may only mean a start near the mode, and too small a scale is soon outgrown.
 _MAX_FIRST_SCALE = 100.0
 # The last steps were taken under other metrics, so they are only a hint.
 _HANDED_STEPS = (0.05, 0.8)

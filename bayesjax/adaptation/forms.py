@@ -7,7 +7,7 @@ and dense is made while the compiled program stays the same.
 from typing import NamedTuple
 
 from bayesjax.adaptation.fisher import Spectrum
-from bayesjax.diagnostics.arrays import namespace
+from bayesjax.arrays import namespace
 from bayesjax.errors import ModelError
 from bayesjax.kernels.metrics import DIRECTIONS_PER_BLOCK, Dense, Diagonal, LowRank, Metric
 

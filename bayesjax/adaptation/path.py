@@ -7,7 +7,7 @@ would make draws antithetic, which flatters means and starves variances and tail
 import math
 
 from bayesjax.adaptation.fisher import sum_squares
-from bayesjax.diagnostics.arrays import Array, namespace
+from bayesjax.arrays import Array, namespace
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.hmc import HMC
 

@@ -10,7 +10,7 @@ import numpy as np
 from bayesjax.adaptation.fisher import Spectrum, fit_scale, fit_spectrum, sum_squares
 from bayesjax.adaptation.forms import Form
 from bayesjax.adaptation.window import Window
-from bayesjax.diagnostics.arrays import Array, namespace
+from bayesjax.arrays import Array, namespace
 
 # A well-mixed coordinate has a Fisher scale below its standard deviation.
 _REACH = 3.0

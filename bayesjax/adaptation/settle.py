@@ -7,7 +7,7 @@ from bayesjax.adaptation.forms import Form
 from bayesjax.adaptation.path import fit_path, widest_spread
 from bayesjax.adaptation.pooled import centred_rows, fit_pooled
 from bayesjax.adaptation.window import Window
-from bayesjax.diagnostics.arrays import Array, namespace
+from bayesjax.arrays import Array, namespace
 from bayesjax.kernels.hamiltonian import Hamiltonian
 
 # Long paths under a poor early metric are the costliest mistake of a warm-up.

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from bayesjax.adaptation.window import Window
 from bayesjax.arguments import in_range
-from bayesjax.diagnostics.arrays import Array, namespace
+from bayesjax.arrays import Array, namespace
 from bayesjax.kernels.base import State
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.noise import Noise

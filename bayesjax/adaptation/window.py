@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 
-from bayesjax.diagnostics.arrays import Array, namespace
+from bayesjax.arrays import Array, namespace
 from bayesjax.kernels.base import Info
 
 

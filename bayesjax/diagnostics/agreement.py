@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesjax.diagnostics.arrays import Array, PyTree, dot, namespace, rescale, split_chains
+from bayesjax.arrays import Array, PyTree, namespace
+from bayesjax.diagnostics.arrays import dot, rescale, split_chains
 from bayesjax.diagnostics.blocks import Statistic
 from bayesjax.diagnostics.inputs import MIN_DRAWS, check_count, map_draws
 from bayesjax.diagnostics.ranks import Ranking

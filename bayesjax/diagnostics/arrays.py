@@ -1,17 +1,10 @@
 """The few operations that NumPy and JAX spell differently, and small helpers over both."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-Array = Any  # a NumPy or JAX array
-PyTree = Any
-
-
-def namespace(x: Array) -> Any:
-    return np if isinstance(x, np.ndarray | np.generic) else jnp
+from bayesjax.arrays import Array, namespace
 
 
 def dot(a: Array, b: Array) -> Array:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.diagnostics.arrays import Array, namespace
+from bayesjax.arrays import Array, namespace
 
 # Maps float rows of shape (parameter, chain, draw) to (parameter, ...).
 Statistic = Callable[[Array], Array]

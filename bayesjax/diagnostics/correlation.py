@@ -3,7 +3,8 @@
 import numpy as np
 import numpy.fft  # loaded here so that the first verdict does not pay for it
 
-from bayesjax.diagnostics.arrays import Array, PyTree, dot, namespace, rescale
+from bayesjax.arrays import Array, PyTree, namespace
+from bayesjax.diagnostics.arrays import dot, rescale
 from bayesjax.diagnostics.inputs import check_count, map_draws
 
 # Up to this many lags, dot products cost less than a Fourier transform.

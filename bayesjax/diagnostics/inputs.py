@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.diagnostics.arrays import Array, PyTree
+from bayesjax.arrays import Array, PyTree
 from bayesjax.diagnostics.blocks import Statistic, map_parameters
 from bayesjax.errors import ModelError
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesjax.diagnostics.arrays import Array, PyTree, namespace, pool
+from bayesjax.arrays import Array, PyTree, namespace
+from bayesjax.diagnostics.arrays import pool
 from bayesjax.diagnostics.inputs import as_probabilities, map_draws
 
 

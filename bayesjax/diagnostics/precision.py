@@ -4,10 +4,8 @@ import math
 
 import numpy as np
 
+from bayesjax.arrays import Array, PyTree, namespace
 from bayesjax.diagnostics.arrays import (
-    Array,
-    PyTree,
-    namespace,
     pool,
     rescale,
     running_max,

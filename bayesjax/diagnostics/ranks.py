@@ -5,7 +5,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from bayesjax.diagnostics.arrays import Array, namespace, pool, running_max, scatter
+from bayesjax.arrays import Array, namespace
+from bayesjax.diagnostics.arrays import pool, running_max, scatter
 
 
 class Ranking:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from bayesjax.arrays import Array
 from bayesjax.diagnostics import tables
-from bayesjax.diagnostics.arrays import Array, pool
+from bayesjax.diagnostics.arrays import pool
 from bayesjax.diagnostics.blocks import map_on_host
 from bayesjax.diagnostics.inputs import MIN_DRAWS, as_named_draws, as_probabilities, check_count
 from bayesjax.diagnostics.intervals import sort_draws, sorted_quantiles

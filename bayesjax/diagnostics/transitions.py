@@ -1,6 +1,7 @@
 """Diagnostics of the sampler's transitions, one value per chain."""
 
-from bayesjax.diagnostics.arrays import Array, PyTree, namespace, rescale
+from bayesjax.arrays import Array, PyTree, namespace
+from bayesjax.diagnostics.arrays import rescale
 from bayesjax.diagnostics.inputs import map_draws
 
 

@@ -5,11 +5,11 @@ Vector and matrix constraints act on the last one or two axes; any axes before a
 """
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bayesjax.arrays import Array
 from bayesjax.errors import ModelError
 
 __all__ = [
@@ -27,7 +27,6 @@ __all__ = [
     "unit_interval",
 ]
 
-Array = Any  # of NumPy or of JAX
 Shape = tuple[int, ...]
 
 # Loose enough for values that were normalised in float32.

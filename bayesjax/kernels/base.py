@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self, TypeVar, dataclass_transform
 
 import jax
 
-PyTree = Any
+from bayesjax.arrays import Array, PyTree
+
 LogDensity = Callable[[PyTree], jax.Array]
 T = TypeVar("T")
 
@@ -27,20 +28,20 @@ def as_pytree(logdensity: LogDensity) -> LogDensity:
 class Info(NamedTuple):
     """What happened in one transition."""
 
-    acceptance: jax.Array
+    acceptance: Array
     """Acceptance probability; for NUTS, its mean over the tree."""
-    moved: jax.Array
-    energy: jax.Array
+    moved: Array
+    energy: Array
     """The Hamiltonian at the point chosen."""
-    num_steps: jax.Array
+    num_steps: Array
     """Gradients computed."""
-    diverging: jax.Array
+    diverging: Array
     """The energy error passed 1000."""
-    out_of_support: jax.Array
+    out_of_support: Array
     """The path met a log density that is not finite."""
-    nan_gradient: jax.Array
+    nan_gradient: Array
     """The path met a NaN gradient where the log density is ordinary."""
-    hit_max_steps: jax.Array
+    hit_max_steps: Array
     """The tree reached its depth cap before it turned."""
 
 

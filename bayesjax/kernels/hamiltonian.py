@@ -11,8 +11,9 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
+from bayesjax.arrays import Array, PyTree
 from bayesjax.errors import ModelError
-from bayesjax.kernels.base import Info, Kernel, PyTree, State, pytree_dataclass
+from bayesjax.kernels.base import Info, Kernel, State, pytree_dataclass
 from bayesjax.kernels.integrator import Point, Stride, integrate, stride
 from bayesjax.kernels.metrics import Metric
 from bayesjax.kernels.noise import NUM_UNIFORMS, Noise
@@ -37,14 +38,14 @@ class Path(NamedTuple):
     """A trajectory under way. `rule` is whatever the kernel needs to stop it and choose a draw."""
 
     front: Point
-    energy: jax.Array
+    energy: Array
     origin: Draw
     stride: Stride
     noise: Noise
-    num_steps: jax.Array
-    paused: jax.Array
+    num_steps: Array
+    paused: Array
     """The current leg, a run of steps from one start with one stride, is over."""
-    done: jax.Array
+    done: Array
     rule: Any
 
 
@@ -69,9 +70,9 @@ class Choice(NamedTuple):
 class Hamiltonian(Kernel):
     """A kernel that follows Hamiltonian dynamics. Subclasses say when to stop and what to keep."""
 
-    step_size: jax.Array
+    step_size: Array
     metric: Metric
-    split: jax.Array
+    split: Array
 
     @abc.abstractmethod
     def open_rule(self, path: Path) -> Any:

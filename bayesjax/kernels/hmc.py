@@ -8,13 +8,13 @@ would settle on the same step. So each coarser step is then run in reverse, and 
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
 from bayesjax.arguments import in_range
+from bayesjax.arrays import Array
 from bayesjax.kernels.accept import acceptance_probability, select
 from bayesjax.kernels.arguments import hamiltonian_fields
 from bayesjax.kernels.base import LogDensity, pytree_dataclass
@@ -29,21 +29,21 @@ ENERGY_TOLERANCE = 1.3
 class Attempts(NamedTuple):
     start: Point
     """The origin, until there is a proposal. Then that, facing back."""
-    start_energy: jax.Array
-    has_proposal: jax.Array
-    halvings: jax.Array
-    last_step: jax.Array
+    start_energy: Array
+    has_proposal: Array
+    halvings: Array
+    last_step: Array
     """The count of gradients at which the current attempt ends."""
-    acceptance: jax.Array
+    acceptance: Array
 
 
 @pytree_dataclass
 class HMC(Hamiltonian):
     """Takes `num_steps · (1 ± jitter)` steps, rounded, and accepts or rejects the last point."""
 
-    num_steps: jax.Array
-    jitter: jax.Array
-    max_halvings: jax.Array
+    num_steps: Array
+    jitter: Array
+    max_halvings: Array
 
     def open_rule(self, path: Path) -> Attempts:
         zero = np.int32(0)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from bayesjax.arrays import Array
 from bayesjax.kernels.metrics import Metric
 
 ValueAndGrad = Callable[[jax.Array], tuple[jax.Array, jax.Array]]
@@ -31,8 +32,8 @@ class Point(NamedTuple):
 class Stride(NamedTuple):
     """The coefficients of one step. Any pair is reversible and preserves volume."""
 
-    kick: jax.Array
-    drift: jax.Array
+    kick: Array
+    drift: Array
 
 
 def stride(step_size: jax.Array, split: jax.Array) -> Stride:

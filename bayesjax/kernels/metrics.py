@@ -11,8 +11,9 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
+from bayesjax.arrays import PyTree
 from bayesjax.errors import ModelError
-from bayesjax.kernels.base import PyTree, pytree_dataclass
+from bayesjax.kernels.base import pytree_dataclass
 
 __all__ = ["Dense", "Diagonal", "LowRank", "Metric", "dense", "diagonal", "low_rank"]
 

@@ -5,14 +5,16 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from bayesjax.arrays import Array
+
 NUM_UNIFORMS = 2
 
 
 class Noise(NamedTuple):
     """A standard normal momentum, and two uniform numbers on [0, 1) for the stopping rule."""
 
-    momentum: jax.Array
-    uniforms: jax.Array
+    momentum: Array
+    uniforms: Array
 
 
 def stream_seed(first: jax.Array, second: jax.Array) -> jax.Array:

@@ -23,7 +23,9 @@ def operation_work(equation: Any, nested_work: float) -> float:
         return _PER_CALLBACK
     if nested_work or name in _FREE:
         return nested_work
-    shapes = [getattr(atom.aval, "shape", ()) for atom in (*equation.invars, *equation.outvars)]
+    shapes: list[Any] = [
+        getattr(atom.aval, "shape", ()) for atom in (*equation.invars, *equation.outvars)
+    ]
     if name == "dot_general":
         contracted = equation.params["dimension_numbers"][0][0]
         return math.prod(shapes[-1]) * math.prod(shapes[0][axis] for axis in contracted)

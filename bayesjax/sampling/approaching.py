@@ -11,7 +11,7 @@ from bayesjax.sampling.scout import Scout
 _MAX_WINDOWS = 250
 
 
-def find_typical_set(scout: Scout) -> tuple[Spectrum, np.floating]:
+def find_typical_set(scout: Scout) -> tuple[Spectrum, float]:
     """Moves the chains there, and returns a first shared metric and step size."""
     chains, form = scout.chains, scout.form
     spectrum = approach.first_spectrum(chains.current.gradient.astype(np.float64))

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from bayesjax.adaptation.step_size import Reflex, adaptive_step
-from bayesjax.diagnostics.arrays import Array
+from bayesjax.arrays import Array
 from bayesjax.kernels.base import Info, State
 from bayesjax.kernels.hamiltonian import Hamiltonian, blank_info
 from bayesjax.kernels.noise import Noise

@@ -46,7 +46,7 @@ class Lane:
         self._seed, self._length = seed, length
         shape = (*row.shape[:-1], length)
         widths = Row.of(row).position.shape[-1], NUM_UNIFORMS
-        self.noise: Any = Noise(*(_aligned((*shape, width), row.dtype) for width in widths))  # type: ignore[arg-type]
+        self.noise = Noise(*(_aligned((*shape, width), row.dtype) for width in widths))
         self.rows: Any = np.zeros((*shape, row.shape[-1]), row.dtype)
         self._block = -1
         self._affordable = length

@@ -9,8 +9,9 @@ import numpy as np
 from jax import lax
 
 from bayesjax.arguments import as_key, whole_number
+from bayesjax.arrays import PyTree
 from bayesjax.errors import ModelError
-from bayesjax.kernels.base import PyTree, State
+from bayesjax.kernels.base import State
 from bayesjax.kernels.hamiltonian import Hamiltonian
 
 
@@ -44,7 +45,7 @@ def run(
     record = keep or _without_gradient
 
     def run_chain(state: Any, chain_key: jax.Array) -> tuple[Any, PyTree]:
-        def transition(state: Any, step: jax.Array) -> tuple[Any, PyTree]:
+        def transition(state: Any, step: Any) -> tuple[Any, PyTree]:
             state = kernel(state, jax.random.fold_in(chain_key, step))
             return state, record(state)
 

@@ -12,8 +12,9 @@ from numpy.typing import DTypeLike
 from bayesjax.adaptation.forms import choose_form
 from bayesjax.adaptation.step_size import TARGET_ACCEPTANCE, check_target
 from bayesjax.arguments import key_words, whole_number
+from bayesjax.arrays import PyTree
 from bayesjax.errors import ConvergenceWarning, ModelError
-from bayesjax.kernels.base import PyTree, State
+from bayesjax.kernels.base import State
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import Target, build_target
 from bayesjax.sampling import starts as placing
