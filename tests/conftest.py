@@ -1,5 +1,3 @@
-import contextlib
-
 import jax
 import pytest
 
@@ -11,21 +9,14 @@ def x64():
 
 
 @pytest.fixture
-def count_compiles():
-    """`with count_compiles() as compiles:` collects one entry for each XLA compile inside."""
+def compiles():
+    """A list that gains an entry at each XLA compile."""
+    events = []
 
-    @contextlib.contextmanager
-    def counting():
-        compiles = []
+    def record(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            events.append(event)
 
-        def listen(event, seconds, **_):
-            if event.endswith("backend_compile_duration"):
-                compiles.append(seconds)
-
-        jax.monitoring.register_event_duration_secs_listener(listen)
-        try:
-            yield compiles
-        finally:
-            jax.monitoring.unregister_event_duration_listener(listen)
-
-    return counting
+    jax.monitoring.register_event_duration_secs_listener(record)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(record)

@@ -20,6 +20,7 @@ class Draws:
         self._chains, self._progress = chains, progress
         self._rows = chains.empty(wanted, chains.dtype)
         self.wanted, self.count = wanted, 0
+        self._round = _FIRST_ROUND
 
     @property
     def rows(self) -> Row:
@@ -30,12 +31,12 @@ class Draws:
 
     def extend(self, kernel: Hamiltonian, until: int) -> None:
         """Draws until each chain has `until` draws, or all that are wanted."""
-        until, length = min(until, self.wanted), _FIRST_ROUND
+        until = min(until, self.wanted)
         while self.count < until:
-            stop, began = min(self.count + length, until), time.perf_counter()
+            stop, began = min(self.count + self._round, until), time.perf_counter()
             self._chains.advance(kernel, self._span(self.count, stop))
             pace = (time.perf_counter() - began) / (stop - self.count)
-            self.count, length = stop, 1 + int(_SECONDS_PER_ROUND / max(pace, 1e-9))
+            self.count, self._round = stop, 1 + int(_SECONDS_PER_ROUND / max(pace, 1e-9))
             self._progress.sampling(self.count, self.wanted)
 
     def try_out(self, kernel: Hamiltonian, curable: set[trial.Trouble]) -> trial.Trouble | None:
@@ -48,4 +49,4 @@ class Draws:
         return next((trouble for trouble in troubles if trouble in curable), None)
 
     def discard(self) -> None:
-        self.count = 0
+        self.count, self._round = 0, _FIRST_ROUND

@@ -49,7 +49,8 @@ class Lane:
         self.noise = Noise(*(_aligned((*shape, width), row.dtype) for width in widths))
         self.rows: Any = np.zeros((*shape, row.shape[-1]), row.dtype)
         self._block = -1
-        self._affordable = length
+        self.pace = _SECONDS_PER_CALL / length
+        """Seconds a transition, as last measured."""
 
     def fill(
         self,
@@ -65,14 +66,14 @@ class Lane:
         Makes one call, and returns how many transitions that covered.
         """
         block, start = divmod(first, self._length)
-        count = min(self._length - start, into.scalars.shape[-2], self._affordable)
+        affordable = 1 + int(_SECONDS_PER_CALL / self.pace)
+        count = min(self._length - start, into.scalars.shape[-2], affordable)
         self._draw_noise(block)
         began = time.perf_counter()
         controls = np.array([start, start + count, *reflex], row.dtype)
         self.rows = program(self.rows, kernel, row, self.noise, controls)
         rows = np.asarray(self.rows)[..., start : start + count, :]
-        pace = (time.perf_counter() - began) / count
-        self._affordable = 1 + int(_SECONDS_PER_CALL / max(pace, 1e-9))
+        self.pace = max(time.perf_counter() - began, 1e-6) / count
         for destination, part in zip(into, Row.of(rows), strict=True):
             destination[..., :count, :] = part[..., : destination.shape[-1]]
         row[...] = rows[..., -1, :]

@@ -14,19 +14,6 @@ from bayesjax.models.precision import computing_in
 from bayesjax.models.target import build_target
 
 
-@pytest.fixture
-def compiles():
-    events = []
-
-    def record(event, duration, **_):
-        if event.endswith("backend_compile_duration"):
-            events.append(event)
-
-    jax.monitoring.register_event_duration_secs_listener(record)
-    yield events
-    jax.monitoring.unregister_event_duration_listener(record)
-
-
 def executable_for(target):
     with computing_in(target.dtype):
         return compile_once(Density.value_and_grad, target.density, target.points[0])

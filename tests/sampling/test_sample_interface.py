@@ -42,12 +42,11 @@ def test_columns_give_the_same_draws_as_arrays(column):
     np.testing.assert_array_equal(fit.draws["mu"], fit_mean().draws["mu"])
 
 
-def test_a_run_compiles_once_and_a_refit_not_at_all(count_compiles):
-    with count_compiles() as first:
-        fit_mean(np.arange(11.0)).summary()
-    with count_compiles() as second:
-        refit = fit_mean(np.arange(11.0) + 100, num_draws=2000, num_chains=2, key=5)
-    assert (len(first), len(second)) == (1, 0)
+def test_a_run_compiles_once_and_a_refit_not_at_all(compiles):
+    fit_mean(np.arange(11.0)).summary()
+    assert len(compiles) == 1
+    refit = fit_mean(np.arange(11.0) + 100, num_draws=2000, num_chains=2, key=5)
+    assert len(compiles) == 1
     assert_moments(refit.draws["mu"], 105, 11**-0.5)
 
 
