@@ -1,5 +1,6 @@
 """Checks of the plain arguments that public functions share."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
@@ -45,3 +46,10 @@ def as_key(key: Any) -> jax.Array:
     if jax.dtypes.issubdtype(getattr(key, "dtype", int), jax.dtypes.prng_key):
         return key
     return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def in_width_of(states: Any) -> AbstractContextManager[Any]:
+    """Keeps float64 states, such as a fit's, in float64 when JAX's global flag is off."""
+    leaves = (leaf for leaf in jax.tree.leaves(states) if isinstance(leaf, jax.Array))
+    is_wide = any(leaf.dtype == np.float64 for leaf in leaves)
+    return jax.enable_x64(True) if is_wide else nullcontext()

@@ -12,7 +12,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))], ids=lambda p: p.name
+    "page",
+    [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))],
+    ids=lambda p: p.name,
 )
 def test_the_examples_of_a_page_run_without_a_warning(page):
     exec("\n".join(EXAMPLE.findall(page.read_text("utf-8"))), {})

@@ -14,7 +14,7 @@ from bayesjax.kernels.metrics import Metric
 
 WINDOW = 8
 FIRST_STEP_SIZE = 0.5
-_NUM_STEPS = 3
+_NUM_STEPS, _SURE_GAIN = 3, 30.0
 _REACH = 100.0
 _MAX_POOLED_CHAINS = 8
 # A small gradient may only mean a start near the mode, and too small a scale is soon outgrown.
@@ -33,8 +33,13 @@ def memory(dimension: int) -> int:
 
 
 def approach_kernel(logdensity: LogDensity, metric: Metric) -> HMC:
-    """Short leapfrog paths: unlike split ones, they are not rejected for running downhill."""
-    return hmc(logdensity, FIRST_STEP_SIZE, _NUM_STEPS, metric=metric, jitter=0.5)
+    """Short leapfrog paths that keep any rise far larger than a settled chain would see.
+
+    On a convex slope, such as that of log x far below its mode, every climb has a large energy
+    error. An exact kernel would reject them all, and crawl.
+    """
+    kernel = hmc(logdensity, FIRST_STEP_SIZE, _NUM_STEPS, metric=metric, jitter=0.5)
+    return kernel.replace(sure_gain=_SURE_GAIN + metric.scale.shape[-1])
 
 
 def first_spectrum(gradient: Array) -> Spectrum:

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
@@ -18,12 +19,12 @@ from bayesjax.adaptation.step_size import (
     estimate_step_size,
 )
 from bayesjax.adaptation.window import Window
-from bayesjax.arguments import as_key, whole_number
+from bayesjax.arguments import as_key, in_width_of, whole_number
 from bayesjax.errors import ModelError
 from bayesjax.kernels.accept import select
 from bayesjax.kernels.base import State
 from bayesjax.kernels.hamiltonian import Hamiltonian
-from bayesjax.kernels.hmc import with_halvings
+from bayesjax.kernels.hmc import HMC, with_halvings
 
 _MAX_APPROACH_WINDOWS, _MAX_SETTLE_WINDOWS = 40, 6
 
@@ -60,26 +61,53 @@ def warmup(
     check_target(target_acceptance)
     if whole_number("num_steps", num_steps, 0) < 2:
         return kernel, states
-    if jnp.ndim(states.log_density) == 0:
-        batch = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], states)
-        options: dict[str, Any] = {"metric": metric, "target_acceptance": target_acceptance}
-        kernel, batch = warmup(kernel, batch, key, num_steps, **options)
-        return kernel, jax.tree.map(lambda leaf: leaf[0], batch)
 
     def tune(kernel: Hamiltonian, states: State, key: jax.Array) -> tuple[Hamiltonian, State]:
-        form = choose_form(metric, _flat(states.position).shape[1])
-        approach_key, settle_key = jax.random.split(key)
-        windows = min(num_steps // (3 * approach.WINDOW), _MAX_APPROACH_WINDOWS)
-        states, spectrum, step_size = _approach(kernel, states, approach_key, windows, form)
-        geometry = settle.Geometry(spectrum)
-        kernel = settle.retuned(kernel, geometry, form, step_size, settle.FIRST_MAX_STEPS)
-        left = num_steps - windows * approach.WINDOW
-        return _settle(kernel, states, settle_key, left, form, target_acceptance)
+        if jnp.ndim(states.log_density) == 0:
+            kernel, batch = tune(kernel, jax.tree.map(lambda leaf: leaf[None], states), key)
+            return kernel, jax.tree.map(lambda leaf: leaf[0], batch)
+        # An invalid chain cannot move. A valid one stands in, so that it spoils no estimate.
+        valid = jax.vmap(_is_valid)(states)
+        sources = jnp.where(valid, jnp.arange(valid.size), jnp.argmax(valid))
+        moved = jax.tree.map(lambda leaf: leaf[sources], states)
+        kernel, moved = _tune(kernel, moved, key, num_steps, metric, target_acceptance)
+        return kernel, jax.vmap(select)(valid, moved, states)
 
-    # One compile in place of hundreds of eager operations.
-    tuned, states = jax.jit(tune)(with_halvings(kernel, 0), states, as_key(key))
-    tuned = with_halvings(tuned, getattr(kernel, "max_halvings", 0))
-    return tuned.replace(logdensity=kernel.logdensity), states
+    with in_width_of(states):
+        _refuse_invalid(states)
+        # A fresh jit compiles once in place of hundreds of eager operations, and is never stale.
+        tuned, states = jax.jit(tune)(with_halvings(kernel, 0), states, as_key(key))
+    tuned = tuned.replace(logdensity=kernel.logdensity)
+    if isinstance(kernel, HMC):
+        tuned = tuned.replace(max_halvings=kernel.max_halvings)
+    return tuned, states
+
+
+def _is_valid(state: State) -> jax.Array:
+    return jnp.all(jnp.isfinite(ravel_pytree((state.log_density, state.gradient))[0]))
+
+
+def _refuse_invalid(states: State) -> None:
+    leaves = jax.tree.leaves((states.log_density, states.gradient))
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        return
+    if not all(np.isfinite(leaf).all() for leaf in leaves):
+        raise ModelError(
+            f"A start has a log density or gradient that is not finite (the log densities are "
+            f"{states.log_density}). Start every chain inside the support."
+        )
+
+
+def _tune(
+    kernel: Hamiltonian, states: State, key: jax.Array, num_steps: int, metric: str, target: float
+) -> tuple[Hamiltonian, State]:
+    form = choose_form(metric, _flat(states.position).shape[1])
+    approach_key, settle_key = jax.random.split(key)
+    windows = min(num_steps // (3 * approach.WINDOW), _MAX_APPROACH_WINDOWS)
+    states, spectrum, step_size = _approach(kernel, states, approach_key, windows, form)
+    geometry = settle.Geometry(spectrum)
+    kernel = settle.retuned(kernel, geometry, form, step_size, settle.FIRST_MAX_STEPS)
+    return _settle(kernel, states, settle_key, num_steps - windows * approach.WINDOW, form, target)
 
 
 def _flat(trees: Any) -> jax.Array:

@@ -9,8 +9,10 @@ from bayesjax.diagnostics.problems import REPARAMETERISE, SMALLER_STEPS, Problem
 from bayesjax.diagnostics.transitions import ebfmi
 
 MAX_DIVERGING_SHARE = 0.005
-MAX_NAN_GRADIENT_SHARE = 0.001
-STRAY_NAN_GRADIENTS = 2
+# Paths that are turned back from a region with mass in it bias the draws, unless they are strays.
+MAX_BARRED_SHARE, NUM_STRAYS = 0.001, 2
+# A draw this far below the usual log density, plus this many interquartile ranges, is no draw.
+ARRIVAL_GAP, ARRIVAL_RANGES = 25, 6
 MAX_CAPPED_SHARE = 0.05
 NOTED_CAPPED_SHARE = 0.005
 MIN_EBFMI = 0.3
@@ -22,6 +24,10 @@ MIN_STUCK_DRAWS = 60
 
 def sampler_problems(stats: Mapping[str, np.ndarray], region: str | None) -> Iterator[Problem]:
     """`region` says where the divergences gather, if they do."""
+    poles = list(_poles(stats["hit_pole"])) if "hit_pole" in stats else []
+    yield from poles
+    if "log_density" in stats:
+        yield from _late_arrival(stats["log_density"])
     if "nan_gradient" in stats:
         yield from _nan_gradients(stats["nan_gradient"])
     if "diverging" in stats:
@@ -32,13 +38,39 @@ def sampler_problems(stats: Mapping[str, np.ndarray], region: str | None) -> Ite
         yield from _capped_paths(stats["hit_max_steps"])
     if "energy" in stats and stats["energy"].shape[1] >= MIN_STUCK_DRAWS:
         yield from _slow_energy(stats["energy"])
-    if "out_of_support" in stats:
+    if "out_of_support" in stats and not poles:
         yield from _boundary_hits(stats["out_of_support"])
+
+
+def _are_many(flags: np.ndarray) -> bool:
+    return bool(np.count_nonzero(flags) > max(NUM_STRAYS, MAX_BARRED_SHARE * flags.size))
+
+
+def _poles(flags: np.ndarray) -> Iterator[Problem]:
+    if _are_many(flags):
+        yield Problem(
+            f"The path to {share_of_draws(int(np.count_nonzero(flags)), flags.size)} met a log "
+            "density of +inf, and the mass beyond it is missing from the draws. Usually a "
+            "constrained value was rounded onto its bound, as under Beta(0.01, 0.01). Write the "
+            "density in terms of its log or logit, with no constraint, or use a milder prior."
+        )
+
+
+def _late_arrival(log_density: np.ndarray) -> Iterator[Problem]:
+    """A few wild first draws ruin means and spreads, and ranks do not show it."""
+    with np.errstate(invalid="ignore"):
+        low, middle, high = np.quantile(log_density, [0.25, 0.5, 0.75])
+        gaps = middle - log_density[:, 0]
+    if gaps.max() > ARRIVAL_GAP + ARRIVAL_RANGES * (high - low):
+        yield Problem(
+            f"Chain {gaps.argmax()} had not reached the posterior when its draws began: its log "
+            f"density was {gaps.max():.3g} below the usual. Raise num_warmup, or leave it out."
+        )
 
 
 def _nan_gradients(flags: np.ndarray) -> Iterator[Problem]:
     if count := int(np.count_nonzero(flags)):
-        is_fatal = count > max(STRAY_NAN_GRADIENTS, MAX_NAN_GRADIENT_SHARE * flags.size)
+        is_fatal = _are_many(flags)
         effect = "so the draws are biased" if is_fatal else "but it was met too rarely to matter"
         yield Problem(
             f"The gradient was NaN where the log density is finite, on the way to "

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self, TypeVar, dataclass_transform
 
 import jax
 
+from bayesjax.arguments import as_key
 from bayesjax.arrays import Array, PyTree
 
 LogDensity = Callable[[PyTree], jax.Array]
@@ -39,6 +40,8 @@ class Info(NamedTuple):
     """The energy error passed 1000."""
     out_of_support: Array
     """The path met a log density that is not finite."""
+    hit_pole: Array
+    """That log density was +inf."""
     nan_gradient: Array
     """The path met a NaN gradient where the log density is ordinary."""
     hit_max_steps: Array
@@ -76,8 +79,8 @@ class Kernel(abc.ABC):
     def step(self, state: State, noise: PyTree) -> State:
         """One transition, as a deterministic function of its noise."""
 
-    def __call__(self, state: State, key: jax.Array) -> State:
-        return self.step(state, self.noise(state, key))
+    def __call__(self, state: State, key: int | jax.Array) -> State:
+        return self.step(state, self.noise(state, as_key(key)))
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some tuning values changed."""

@@ -110,6 +110,12 @@ class Hamiltonian(Kernel):
         )
 
     def step(self, state: State, noise: Noise) -> State:
+        if jnp.ndim(state.log_density):
+            raise ModelError(
+                f"The state holds chains of shape {jnp.shape(state.log_density)}, and a kernel "
+                "steps one. Use jax.vmap(kernel), or bj.run."
+            )
+
         def leg(path: Path) -> Path:
             path = self.open_leg(path)._replace(paused=np.False_)
             path = lax.while_loop(lambda p: ~p.paused, lambda p: self.advance(state, p), path)
@@ -163,6 +169,7 @@ class Hamiltonian(Kernel):
             num_steps=path.num_steps,
             diverging=is_broken(energy, path.origin.energy) & ~out_of_support & ~nan_gradient,
             out_of_support=out_of_support,
+            hit_pole=log_density == np.inf,
             nan_gradient=nan_gradient & ~out_of_support,
             hit_max_steps=hit_max_steps,
         )
@@ -203,7 +210,7 @@ class Hamiltonian(Kernel):
 def blank_info(dtype: np.dtype) -> Info:
     """The `info` of a state that no transition has led to."""
     zero, no = np.zeros((), dtype), np.False_
-    return Info(zero, no, zero, np.int32(0), no, no, no, no)
+    return Info(zero, no, zero, np.int32(0), no, no, no, no, no)
 
 
 def _is_float(leaf: Any) -> bool:

@@ -44,6 +44,8 @@ class HMC(Hamiltonian):
     num_steps: Array
     jitter: Array
     max_halvings: Array
+    sure_gain: Array = math.inf
+    """A rise in log density that is accepted whatever its energy error. Only infinity is exact."""
 
     def open_rule(self, path: Path) -> Attempts:
         zero = np.int32(0)
@@ -66,6 +68,8 @@ class HMC(Hamiltonian):
     def close_leg(self, path: Path) -> Path:
         start, start_energy, was_checking, halvings, last_step, acceptance = path.rule
         log_ratio = start_energy - path.energy
+        climbed = path.front.log_density - start.log_density > self.sure_gain
+        log_ratio = jnp.where(climbed & jnp.isfinite(log_ratio), 0, log_ratio)
         # An invalid point is a wall, which a smaller step would only meet again.
         too_coarse = jnp.isfinite(log_ratio) & (lax.abs(log_ratio) > ENERGY_TOLERANCE)
         too_coarse &= halvings < self.max_halvings

@@ -15,6 +15,8 @@ from bayesjax.models.precision import computing_in
 from bayesjax.sampling.block import SCALARS, Row, run_block, run_blocks
 from bayesjax.sampling.lane import Lane, block_length
 
+_SECONDS_WORTH_THREADS = 0.002
+
 
 def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -124,7 +126,8 @@ class Chains:
                     done += lane.fill(program, kernel, reflex, row, first + done, rest)
 
         try:
-            list(self._pool.map(run, self._lanes, kernels))
+            is_brief = length * sum(lane.pace for lane in self._lanes) < _SECONDS_WORTH_THREADS
+            list((map if is_brief else self._pool.map)(run, self._lanes, kernels))
         finally:
             abandoned.set()
         self._rows, self.num_transitions = starts, first + length

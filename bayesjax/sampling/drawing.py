@@ -40,7 +40,7 @@ class Draws:
             self._progress.sampling(self.count, self.wanted)
 
     def try_out(self, kernel: Hamiltonian, curable: set[trial.Trouble]) -> trial.Trouble | None:
-        """Takes the first draws, and names the first `curable` trouble that they show."""
+        """Takes the first draws, and names their divergences or first `curable` trouble."""
         for checkpoint in trial.CHECKPOINTS:
             self.extend(kernel, checkpoint)
             if trial.diverges_often(self.rows):

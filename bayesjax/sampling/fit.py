@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -13,6 +14,7 @@ from bayesjax.diagnostics.verdict import Verdict, judge
 from bayesjax.kernels.base import State
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.hmc import HMC
+from bayesjax.models.precision import computing_in
 from bayesjax.models.target import Target
 
 _DRAWS_FOR_PRECISION = 50
@@ -26,17 +28,15 @@ class Fit:
         stats: A (chain, draw) array for `log_density` and for each field of `bj.kernels.Info`.
         num_gradients: Every gradient computed, with warm-up and discarded draws.
         num_warmup: The transitions of each chain before its first kept draw.
-        kernel: The frozen kernel, on the flat unconstrained vector.
-        states: The chains' last states. `bj.run(fit.kernel, fit.states, key, n)` continues them.
         unconstrained: The draws as the kernel sees them, (chain, draw, dimension).
     """
 
     stats: dict[str, np.ndarray]
     num_gradients: int
     num_warmup: int
-    kernel: Hamiltonian
-    states: State
     unconstrained: np.ndarray
+    _kernel: Hamiltonian
+    _states: State
     _target: Target
     _notes: tuple[str, ...]
 
@@ -44,6 +44,21 @@ class Fit:
     def draws(self) -> Any:
         """The parameters' pytree, with NumPy leaves (chain, draw, ...) on the natural scale."""
         return self.constrain(self.unconstrained)
+
+    @cached_property
+    def kernel(self) -> Hamiltonian:
+        """The frozen kernel, on the flat unconstrained vector."""
+        return self._on_device(self._kernel)
+
+    @cached_property
+    def states(self) -> State:
+        """The chains' last states. `bj.run(fit.kernel, fit.states, key, n)` continues them."""
+        return self._on_device(self._states)
+
+    def _on_device(self, tree: Any) -> Any:
+        # JAX arrays keep their width, where a float32 trace would round NumPy ones for good.
+        with computing_in(self._target.dtype):
+            return jax.device_put(tree)
 
     @property
     def converged(self) -> bool:
@@ -82,7 +97,7 @@ class Fit:
 
     def __repr__(self) -> str:
         chains, draws, dimension = self.unconstrained.shape
-        kernel = self.kernel
+        kernel = self._kernel
         method = f"HMC, {kernel.num_steps:.0f}-step paths" if isinstance(kernel, HMC) else "NUTS"
         return (
             f"Fit: {chains} chains of {draws:,} draws in {dimension:,} dimensions "

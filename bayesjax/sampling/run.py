@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from bayesjax.arguments import as_key, whole_number
+from bayesjax.arguments import as_key, in_width_of, whole_number
 from bayesjax.arrays import PyTree
 from bayesjax.errors import ModelError
 from bayesjax.kernels.base import State
@@ -51,9 +51,10 @@ def run(
 
         return lax.scan(transition, state, steps)
 
-    if isinstance(states, State) and jnp.ndim(states.log_density) == 0:
-        return run_chain(states, as_key(key))
-    return jax.vmap(run_chain)(states, jax.random.split(as_key(key), _count_chains(states)))
+    with in_width_of(states):
+        if isinstance(states, State) and jnp.ndim(states.log_density) == 0:
+            return run_chain(states, as_key(key))
+        return jax.vmap(run_chain)(states, jax.random.split(as_key(key), _count_chains(states)))
 
 
 def _without_gradient(state: Any) -> Any:

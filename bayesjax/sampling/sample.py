@@ -27,7 +27,6 @@ from bayesjax.sampling.scout import Scout
 from bayesjax.sampling.tuning import Tuner
 
 _METHODS = ("auto", "hmc", "nuts")
-_MAX_RETUNES = 3
 
 
 def sample(
@@ -110,12 +109,10 @@ def _tune_and_draw(scout: Scout, tuner: Tuner, draws: Draws) -> Fit:
     kernel, notes = tuner.tune(), []
     num_warmup = scout.transitions_used
     try:
-        for _ in range(_MAX_RETUNES if scout.budget is None else 0):
-            trouble = draws.try_out(kernel, tuner.curable(kernel))
-            if trouble is None:
-                break
+        if scout.budget is None and (trouble := draws.try_out(kernel, tuner.curable(kernel))):
             # Until there is a better kernel, Ctrl-C still has these draws to return.
             kernel, num_warmup = tuner.retune(kernel, trouble), scout.transitions_used
+            # The next draws face no trial: keeping only runs that pass would thin the tails.
             draws.discard()
         draws.extend(kernel, draws.wanted)
     except KeyboardInterrupt:
@@ -124,16 +121,16 @@ def _tune_and_draw(scout: Scout, tuner: Tuner, draws: Draws) -> Fit:
         notes.append(f"The run was interrupted after {draws.count:,} of {draws.wanted:,} draws.")
     if scout.restarted:
         notes.append(
-            f"Warm-up restarted {len(scout.restarted):,} of the chains from the others, because "
-            "they had settled where the posterior has negligible mass."
+            f"Warm-up restarted {scout.restarted:,} chain{'s' * (scout.restarted > 1)} that had "
+            "settled where the posterior has negligible mass, each from another chain."
         )
     rows, last = draws.rows, scout.chains.current
     return Fit(
         stats={"log_density": rows.column("log_density").copy(), **rows.info()._asdict()},
         num_gradients=scout.chains.num_gradients,
         num_warmup=num_warmup,
-        kernel=with_float_width(kernel, scout.target.dtype),
-        states=State(last.position, last.column("log_density"), last.gradient, last.info()),
+        _kernel=with_float_width(kernel, scout.target.dtype),
+        _states=State(last.position, last.column("log_density"), last.gradient, last.info()),
         unconstrained=rows.position,
         _target=scout.target,
         _notes=tuple(notes),

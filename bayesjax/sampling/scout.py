@@ -1,6 +1,7 @@
 """The chains as warm-up uses them: a window at a time, within a budget, and watched for strays."""
 
 import math
+from typing import NoReturn
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Scout:
         self, chains: Chains, target: Target, form: Form, budget: int | None, progress: Progress
     ) -> None:
         self.chains, self.target, self.form, self.budget = chains, target, form, budget
-        self.restarted: set[int] = set()
+        self.restarted = 0
         self._progress = progress
         self._first_transition = chains.num_transitions
         self._too_far = _RUNAWAY[chains.dtype] + 1e3 * np.abs(target.points).max()
@@ -44,7 +45,9 @@ class Scout:
         rows = self.chains.empty(length, np.float64, gradients=True)
         self.chains.advance(kernel, rows, reflex, step_sizes)
         self._progress.warming_up(self.transitions_used)
-        self._refuse_runaway(rows.position[:, -1])
+        distances = np.abs(rows.position[:, -1]).max(axis=0)
+        if distances.max() > self._too_far:
+            self.refuse_as_improper(int(distances.argmax()))
         scalars = rows.column("log_density"), rows.column("step_size")
         return Window(rows.position, rows.gradient, *scalars, rows.info())
 
@@ -53,14 +56,13 @@ class Scout:
         lost = stragglers.negligible(history, scale, self.form.capacity)
         if lost.any():
             self.chains.copy(np.resize(np.flatnonzero(~lost), lost.sum()), np.flatnonzero(lost))
-            self.restarted.update(np.flatnonzero(lost).tolist())
+            self.restarted += int(lost.sum())
         return lost
 
-    def _refuse_runaway(self, positions: np.ndarray) -> None:
-        distances = np.abs(positions).max(axis=0)
-        if distances.max() > self._too_far:
-            raise ModelError(
-                f"{self.target.coordinate_name(int(distances.argmax()))} ran off to "
-                f"±{distances.max():.0e} in warm-up, so the posterior is improper or flat there. "
-                "Give it a proper prior, and check the sign: a log density is not a loss."
-            )
+    def refuse_as_improper(self, coordinate: int) -> NoReturn:
+        distance = np.abs(self.chains.current.position[:, coordinate]).max()
+        raise ModelError(
+            f"{self.target.coordinate_name(coordinate)} ran off to ±{distance:.0e} in warm-up, so "
+            "the posterior is improper or flat there. Give it a proper prior, and check the sign: "
+            "a log density is not a loss."
+        )

@@ -21,6 +21,9 @@ _COUNTED_CHAINS = 8
 _FIRST_WINDOW_DRAWS, _MAX_DRAWS = 48, 4000
 _MAX_WINDOW_ENTRIES = 2**22
 _MIN_USEFUL_LENGTH = 4
+_RETUNED_EXTENSION = 1.4
+# A scale that has grown this much since the approach, and never settled, has no limit.
+_ENDLESS_GROWTH = 1e8
 # An HMC path that meets a wall is lost whole, where NUTS keeps the part before it. Without
 # walls, a tuned path gives about twice the ESS per gradient of a tree.
 _MAX_WALL_SHARE = 0.1
@@ -35,7 +38,7 @@ class Tuner:
         self._scout, self._method, self._target = scout, method, target_acceptance
         self._counted_chains = min(scout.chains.count, _COUNTED_CHAINS)
         self._max_steps = settle.FIRST_MAX_STEPS
-        self._ceiling = math.inf
+        self._ceiling, self._extension = math.inf, 1.0
         self._previous: Window | None = None
         self._draws = 0
         self._is_settled = False
@@ -48,14 +51,18 @@ class Tuner:
         found = np.count_nonzero(spectrum.stretch != 1) if self._scout.form.is_dense else 16
         self._window_draws = float(max(_FIRST_WINDOW_DRAWS, 4 * found))
         if self._method == "nuts":
-            return self._settle_with_nuts(step_size)
-        return self._settle(self._fitted(split_hmc(self._scout.target.density), step_size))
+            kernel = self._settle_with_nuts(step_size)
+        else:
+            kernel = self._settle(self._fitted(split_hmc(self._scout.target.density), step_size))
+        growth = self._geometry.spectrum.scale / spectrum.scale
+        if self._scout.budget is None and not self._is_settled and growth.max() > _ENDLESS_GROWTH:
+            self._scout.refuse_as_improper(int(growth.argmax()))
+        return kernel
 
     def curable(self, kernel: Hamiltonian) -> set[Trouble]:
-        """The troubles that `retune` might cure."""
+        """The troubles with mixing that `retune` might cure."""
+        # A warm-up that never settled would not settle the second time either.
         cures = {
-            Trouble.DIVERGENCES: True,
-            # A warm-up that never settled would not settle the second time either.
             Trouble.SLOW_MIXING: self._is_settled,
             Trouble.HEAVY_TAILS: self._may_switch(kernel),
         }
@@ -71,7 +78,8 @@ class Tuner:
             # A tree grows to suit each excursion, where a fixed path can only diffuse back.
             return self._settle_with_nuts(kernel.step_size)
         self._target = (1 + self._target) / 2
-        self._ceiling = 0.8 * float(kernel.step_size)
+        self._extension = _RETUNED_EXTENSION if trouble is Trouble.SLOW_MIXING else 1.0
+        self._ceiling = 0.75 * float(kernel.step_size)
         return self._settle(self._fitted(with_halvings(kernel, 0), self._ceiling))
 
     def _settle_with_nuts(self, step_size: float) -> Hamiltonian:
@@ -142,5 +150,7 @@ class Tuner:
             self._max_steps = settle.MAX_STEPS
         chains = self._scout.chains
         halvings = int(chains.count <= _FEW_CHAINS) if chains.side_by_side else _MAX_HALVINGS
-        kernel = self._fitted(kernel, step_size, readiness.path_extension(ess_per_draw))
+        kernel = self._fitted(
+            kernel, step_size, self._extension * readiness.path_extension(ess_per_draw)
+        )
         return with_halvings(kernel, halvings)

@@ -98,3 +98,13 @@ def test_bad_arguments_are_refused_by_name(call, message):
     kernel = bj.kernels.hmc(standard_normal)
     with pytest.raises(bj.ModelError, match=message):
         call(kernel, kernel.init(jnp.ones(2)))
+
+
+def test_an_invalid_start_is_refused_or_under_jit_spoils_only_its_own_chain():
+    kernel = bj.kernels.hmc(lambda x: 20 * jnp.log(x) - x)
+    states = jax.vmap(kernel.init)(jnp.array([10.0, -1.0, 20.0, 30.0]))
+    with pytest.raises(bj.ModelError, match="not finite"):
+        bj.warmup(kernel, states, 0)
+    tuned, states = jax.jit(lambda s: bj.warmup(kernel, s, 0, metric="diagonal"))(states)
+    assert tuned.num_steps <= 3 and tuned.metric.scale == pytest.approx(4.5, rel=0.2)
+    assert states.position[1] == -1 and np.isnan(states.log_density[1])

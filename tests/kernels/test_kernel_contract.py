@@ -132,6 +132,7 @@ def test_nuts_reports_its_depth_cap():
         (lambda: bj.kernels.hmc(standard_normal, metric=np.eye(2)), "bj.metrics"),
         (lambda: bj.kernels.hmc(lambda x: -(x**2)).init(jnp.ones(3)), r"shape \(3,\).*Sum"),
         (lambda: KERNELS["split_hmc"](standard_normal).init(jnp.ones(3)), "4 coordinates"),
+        (lambda: (k := bj.kernels.hmc(standard_normal))(jax.vmap(k.init)(jnp.ones(3)), 0), "vmap"),
         (lambda: bj.metrics.dense([[1.0, 2.0], [2.0, 1.0]]), "positive definite"),
         (lambda: bj.metrics.diagonal(np.array([1.0, -2.0])), "positive"),
         (lambda: bj.metrics.low_rank(np.ones(2), [[1.0, 1.0]], [2.0]), "orthonormal"),

@@ -108,7 +108,7 @@ SPLIT_STARTS = np.array([10.0, 10.0, 10.0, -10.0])
 def test_a_chain_in_a_negligible_mode_is_restarted_and_the_user_told():
     fit = bj.sample(two_modes, starts=SPLIT_STARTS, data=np.array([-25, 1e-4]), key=0)
     assert_moments(fit.draws, 10, 1e-4)
-    assert fit.converged and "restarted 1 of the chains" in fit.problems[0]
+    assert fit.converged and "restarted 1 chain " in fit.problems[0]
 
 
 @pytest.mark.parametrize("width", [1e-4, 1.0], ids=["as_high", "low_but_wide"])
@@ -118,10 +118,14 @@ def test_a_mode_of_equal_mass_is_never_hidden(width):
     assert not fit.converged and not any("restarted" in problem for problem in fit.problems)
 
 
-@pytest.mark.parametrize("logdensity", [lambda p: 0 * p["drift"], lambda p: p["drift"]])
+@pytest.mark.parametrize(
+    "logdensity",
+    [lambda p: standard_normal(p["a"]), lambda p: standard_normal(p["a"]) + p["drift"] ** 2],
+    ids=["unused", "wrong_sign"],
+)
 def test_an_improper_posterior_stops_in_warmup(logdensity):
     with pytest.raises(bj.ModelError, match="drift ran off"):
-        bj.sample(logdensity, {"drift": 0.0}, key=0)
+        bj.sample(logdensity, {"a": 0.0, "drift": 0.0}, key=0)
 
 
 def test_a_funnel_is_right_or_flagged():
@@ -134,3 +138,25 @@ def test_a_funnel_is_right_or_flagged():
     assert bool(caught) != fit.converged
     if fit.converged:
         assert_mean(fit.draws[..., 0] < -5, 0.0478)
+
+
+@pytest.mark.parametrize(("mean", "sd"), [(100, 0.01), (1e4, 1), (1e6, 0.01)])
+def test_a_positive_parameter_climbs_the_convex_slope_below_its_mode(mean, sd):
+    fit = bj.sample(
+        lambda x: standard_normal((x - mean) / sd), 1.0, constraints=bj.constraints.positive
+    )
+    assert_moments(fit.draws, mean, sd)
+
+
+def test_draws_that_begin_before_the_chains_arrive_are_not_passed():
+    with pytest.warns(bj.ConvergenceWarning, match="had not reached the posterior"):
+        bj.sample(lambda x: standard_normal(x / 1e-3), np.zeros(2), num_warmup=0, method="nuts")
+
+
+def test_mass_lost_to_rounding_at_a_bound_is_not_passed():
+    def spiky_beta(x):
+        return -0.97 * (jnp.log(x) + jnp.log1p(-x))
+
+    with pytest.warns(bj.ConvergenceWarning, match=r"\+inf"):
+        fit = bj.sample(spiky_beta, 0.5, constraints=bj.constraints.unit_interval)
+    assert not any("does not bias" in problem for problem in fit.problems)

@@ -126,11 +126,13 @@ def test_an_unchecked_fit_is_silent_but_still_honest():
 def test_the_tuned_kernel_and_states_continue_the_run():
     fit = bj.sample(lambda s: 2 * jnp.log(s) - s, 1.0, constraints=bj.constraints.positive)
     np.testing.assert_array_equal(fit.constrain(fit.states.position), fit.draws[:, -1])
-    with jax.enable_x64(True):
-        _, trace = bj.run(fit.kernel, fit.states, 1, 1000)
-    assert_moments(fit.constrain(trace.position), 3, 3**0.5)
     with pytest.raises(bj.ModelError, match="enable_x64"):
-        bj.run(fit.kernel, fit.states, 1, 10)
+        jax.jit(lambda key: bj.run(fit.kernel, jax.vmap(fit.kernel.init)(np.ones((2, 1))), key, 5))(
+            0
+        )
+    _, trace = bj.run(fit.kernel, fit.states, 1, 1000)
+    assert trace.position.dtype == np.float64
+    assert_moments(fit.constrain(trace.position), 3, 3**0.5)
 
 
 def test_draws_that_fail_their_trial_are_replaced_and_still_counted(monkeypatch):
