@@ -5,6 +5,8 @@ into the neck of a funnel as an optimiser would. The metric comes from the chain
 and the changes of gradient across them.
 """
 
+import math
+
 from bayesjax.adaptation.fisher import Spectrum, fit_scale, fit_spectrum
 from bayesjax.adaptation.window import Window
 from bayesjax.arrays import Array, namespace
@@ -15,7 +17,8 @@ from bayesjax.kernels.metrics import Metric
 WINDOW = 8
 FIRST_STEP_SIZE = 0.5
 _NUM_STEPS, _SURE_GAIN = 3, 30.0
-_REACH = 100.0
+# In units of the range just covered: the largest scale, and the longest slide of one step.
+_REACH, _SLIDE = 100.0, 10.0
 _MAX_POOLED_CHAINS = 8
 # A small gradient may only mean a start near the mode, and too small a scale is soon outgrown.
 _MAX_FIRST_SCALE = 100.0
@@ -49,10 +52,12 @@ def first_spectrum(gradient: Array) -> Spectrum:
     return Spectrum.diagonal(xp.where(size > 0, xp.maximum(size, _MAX_FIRST_SCALE**-2), 1) ** -0.5)
 
 
-def refit(recent: Window, old_scale: Array, capacity: int, reach: float = _REACH) -> Spectrum:
-    """A metric for each chain, with no scale over `reach` times the range it has just covered."""
+def refit(recent: Window, old_scale: Array, capacity: int, cautious: bool = True) -> Spectrum:
+    """A metric for each chain. A `cautious` one does not send it far beyond where it has been."""
     moves, changes = _weighted_moves(recent, old_scale)
-    return _fit(moves, changes, _spread(recent), old_scale, capacity, reach)
+    spread, limit = _spread_and_limit(recent)
+    scale = fit_scale(moves, changes, spread, limit if cautious else math.inf, old_scale)
+    return _with_strong_directions(moves, changes, scale, capacity)
 
 
 def hand_over(recent: Window, old_scale: Array, capacity: int) -> tuple[Spectrum, Array]:
@@ -60,24 +65,26 @@ def hand_over(recent: Window, old_scale: Array, capacity: int) -> tuple[Spectrum
     xp = namespace(old_scale)
     recent, old_scale = recent.of_chains(slice(_MAX_POOLED_CHAINS)), old_scale[:_MAX_POOLED_CHAINS]
     moves, changes = (x.reshape(-1, x.shape[-1]) for x in _weighted_moves(recent, old_scale))
-    typical_scale = xp.exp(xp.mean(xp.log(old_scale), axis=0))
-    spectrum = _fit(
-        moves, changes, xp.max(_spread(recent), axis=0), typical_scale, capacity, _REACH
-    )
-    step_size = xp.exp(xp.mean(xp.log(recent.step_size[:, -WINDOW:])))
-    return spectrum, xp.clip(step_size, *_HANDED_STEPS)
+    spread, limit = (x.max(axis=0) for x in _spread_and_limit(recent))
+    scale = fit_scale(moves, changes, spread, limit, xp.exp(xp.mean(xp.log(old_scale), axis=0)))
+    step_size = xp.clip(xp.exp(xp.mean(xp.log(recent.step_size[:, -WINDOW:]))), *_HANDED_STEPS)
+    return _with_strong_directions(moves, changes, scale, capacity), step_size
 
 
-def _spread(recent: Window) -> Array:
+def _spread_and_limit(recent: Window) -> tuple[Array, Array]:
+    """The range that each coordinate has just covered, and the largest scale that it supports.
+
+    On a straight slope the fitted scale is boundless, and one step slides scale² · gradient.
+    """
+    xp = namespace(recent.position)
     latest = recent.position[:, -WINDOW:]
-    return latest.max(axis=1) - latest.min(axis=1)
+    spread = latest.max(axis=1) - latest.min(axis=1)
+    sliding = xp.sqrt(_SLIDE * spread / xp.abs(recent.gradient[:, -1]))
+    return spread, xp.fmin(_REACH * spread, sliding)
 
 
-def _fit(
-    moves: Array, changes: Array, spread: Array, old_scale: Array, capacity: int, reach: float
-) -> Spectrum:
-    xp = namespace(old_scale)
-    scale = fit_scale(moves, changes, spread, reach, old_scale)
+def _with_strong_directions(moves: Array, changes: Array, scale: Array, capacity: int) -> Spectrum:
+    xp = namespace(scale)
     spectrum = fit_spectrum(moves, changes, scale, capacity)
     stretch = xp.clip(spectrum.stretch, 1 / _MAX_STRETCH, _MAX_STRETCH)
     is_strong = xp.maximum(stretch, 1 / stretch) > _MIN_STRETCH

@@ -48,16 +48,16 @@ def sum_squares(rows: Array) -> Array:
     return namespace(rows).einsum("...ij,...ij->...j", rows, rows)
 
 
-def fit_scale(positions: Array, gradients: Array, spread: Array, reach: float, old: Array) -> Array:
-    """The diagonal solution, at most `reach` times the `spread` of the positions.
+def fit_scale(positions: Array, gradients: Array, spread: Array, limit: Array, old: Array) -> Array:
+    """The diagonal solution, up to `limit`.
 
-    A gradient that does not vary, as on a flat or linear density, leaves only the spread to go
-    by. A coordinate that did not move, or that overflowed, keeps its `old` scale.
+    A gradient that does not vary, as on a flat or linear density, leaves only the `spread` of the
+    positions to go by. A coordinate that did not move, or that overflowed, keeps its `old` scale.
     """
     xp = namespace(positions)
     response = sum_squares(gradients)
     fisher = xp.sqrt(xp.sqrt(sum_squares(positions)) / xp.sqrt(response))
-    scale = xp.where(response > 0, xp.minimum(fisher, reach * spread), spread)
+    scale = xp.minimum(xp.where(response > 0, fisher, spread), limit)
     return xp.where(xp.isfinite(scale) & (scale > 0), scale, old)
 
 

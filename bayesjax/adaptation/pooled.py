@@ -46,7 +46,7 @@ def fit_pooled(positions: Array, gradients: Array, old_scale: Array, form: Form)
     xp = namespace(positions)
     count = positions.shape[0]
     spread = xp.sqrt(sum_squares(positions) / count)
-    scale = fit_scale(positions, gradients, spread, _REACH, old_scale)
+    scale = fit_scale(positions, gradients, spread, _REACH * spread, old_scale)
     if form.capacity == 0 or count < 4:
         return Spectrum.diagonal(scale)
     half = count // 2

@@ -28,13 +28,15 @@ class Arrival:
         late = window.last(window.length // 2)
         heights = late.log_density.mean(axis=1)
         # The last d or so of the climb is left to the pooled metric. A chain that goes on tuning
-        # itself shrinks its own metric into the neck of a funnel.
-        is_level = heights - self._heights < 3 + 0.7 * window.position.shape[-1]
+        # itself shrinks its own metric into the neck of a funnel. A laggard gets more patience.
+        dimension, behind = window.position.shape[-1], stragglers.lagging(late)
+        slack = np.where(behind, min(0.7 * dimension, 1.5 * math.sqrt(dimension)), 0.7 * dimension)
+        is_level = heights - self._heights < 3 + slack
         # A chain that needs minute steps, or takes any however large, has not found its scale.
         has_its_scale = (late.step_size.max(axis=1) > 1e-3) & (late.step_size.min(axis=1) < 2)
         is_calm = is_level & has_its_scale & (window.info.moved.sum(axis=1) > 1)
         self._heights, self._calm_windows = heights, np.where(is_calm, self._calm_windows + 1, 0)
-        return bool(np.all(self._calm_windows >= np.where(stragglers.lagging(late), 3, 1)))
+        return bool(np.all(self._calm_windows >= np.where(behind, 3, 1)))
 
 
 class Status(NamedTuple):

@@ -29,7 +29,9 @@ def negligible(history: Window, scale: np.ndarray, capacity: int) -> np.ndarray:
     chains, _, dimension = history.position.shape
     scale = np.broadcast_to(scale, (chains, dimension))
     # Under a metric that suits the others, a chain in a wide mode has covered very little of it.
-    local = approach.refit(history.last(approach.memory(dimension)), scale, capacity, math.inf)
+    local = approach.refit(
+        history.last(approach.memory(dimension)), scale, capacity, cautious=False
+    )
     log_volume = np.log(local.scale).sum(axis=-1) + np.log(local.stretch).sum(axis=-1)
     height = history.log_density[:, -approach.WINDOW :].mean(axis=1)
     lower, lighter = (np.median(x[~behind]) - x for x in (height, height + log_volume))

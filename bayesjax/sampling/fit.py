@@ -48,7 +48,12 @@ class Fit:
     @cached_property
     def kernel(self) -> Hamiltonian:
         """The frozen kernel, on the flat unconstrained vector."""
-        return self._on_device(self._kernel)
+        plain = jax.tree.map(
+            lambda x: x if x.ndim else x.item(), self._kernel.replace(logdensity=None, metric=None)
+        )
+        return plain.replace(
+            logdensity=self._kernel.logdensity, metric=self._on_device(self._kernel.metric)
+        )
 
     @cached_property
     def states(self) -> State:

@@ -30,7 +30,7 @@ def test_the_fit_is_exact_for_a_gaussian_from_few_points_that_are_not_draws():
     correlation = 0.99 ** np.abs(np.subtract.outer(np.arange(6), np.arange(6)))
     standard = generator.uniform(-5, 5, (8, 6))
     positions, gradients = standard * scales, -np.linalg.solve(correlation, standard.T).T / scales
-    scale = fit_scale(positions, gradients, scales, 100, np.ones(6))
+    scale = fit_scale(positions, gradients, scales, np.inf, np.ones(6))
     found = inverse_mass(fit_spectrum(positions, gradients, scale, 6))
     np.testing.assert_allclose(found / np.outer(scales, scales), correlation, rtol=1e-6)
 
