@@ -43,7 +43,7 @@ class Row(NamedTuple):
         blank = blank_info(self.scalars.dtype)
         return Info(
             *(
-                self.column(name).astype(like.dtype)
+                self.column(name).astype(like.dtype, copy=False)
                 for name, like in zip(Info._fields, blank, strict=True)
             )
         )

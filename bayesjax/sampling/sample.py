@@ -126,7 +126,7 @@ def _tune_and_draw(scout: Scout, tuner: Tuner, draws: Draws) -> Fit:
         )
     rows, last = draws.rows, scout.chains.current
     return Fit(
-        stats={"log_density": rows.column("log_density").copy(), **rows.info()._asdict()},
+        stats={"log_density": rows.column("log_density"), **rows.info()._asdict()},
         num_gradients=scout.chains.num_gradients,
         num_warmup=num_warmup,
         _kernel=with_float_width(kernel, scout.target.dtype),
