@@ -79,9 +79,8 @@ def judge(
     """Judge named (chain, draw, ...) draws and the sampler's (chain, draw) statistics.
 
     Every entry of `stats` is optional: log_density, moved, energy, diverging, out_of_support,
-    hit_pole, nan_gradient and hit_max_steps are read.
-    `fixed` masks the entries of a variable that are
-    constant by construction. Nothing is printed or warned.
+    hit_pole, nan_gradient and hit_max_steps are read. `fixed` masks the entries of a variable
+    that are constant by construction. Nothing is printed or warned.
     """
     arrays = as_named_draws(draws, "judge", min_draws=0)
     shape = next(iter(arrays.values())).shape[:2]

@@ -40,6 +40,10 @@ class Fit:
     _target: Target
     _notes: tuple[str, ...]
 
+    @property
+    def target(self) -> Target:
+        return self._target
+
     @cached_property
     def draws(self) -> Any:
         """The parameters' pytree, with NumPy leaves (chain, draw, ...) on the natural scale."""

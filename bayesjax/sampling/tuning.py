@@ -25,7 +25,7 @@ _RETUNED_EXTENSION = 1.4
 # A scale that has grown this much since the approach, and never settled, has no limit.
 _ENDLESS_GROWTH = 1e8
 # An HMC path that meets a wall is lost whole, where NUTS keeps the part before it. Without
-# walls, a tuned path gives about twice the ESS per gradient of a tree.
+# walls, a tuned path gives 1.5 to 2 times the ESS per gradient of a tree.
 _MAX_WALL_SHARE = 0.1
 # Chains side by side all wait for one chain's retries, so they get one at most, and many get none.
 _MAX_HALVINGS, _FEW_CHAINS = 6, 16
