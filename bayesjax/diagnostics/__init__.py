@@ -8,6 +8,7 @@ from bayesjax.diagnostics.correlation import autocorrelation
 from bayesjax.diagnostics.intervals import central_interval, hdi, quantiles
 from bayesjax.diagnostics.precision import ess_bulk, ess_mean, ess_tail, mcse_mean, naive_se
 from bayesjax.diagnostics.transitions import acceptance_rate, divergences, ebfmi
+from bayesjax.diagnostics.weights import pareto_smooth, weighted_ess
 
 __all__ = [
     "acceptance_rate",
@@ -22,7 +23,9 @@ __all__ = [
     "mcse_mean",
     "naive_se",
     "nested_rhat",
+    "pareto_smooth",
     "quantiles",
     "rhat",
     "running_rhat",
+    "weighted_ess",
 ]

@@ -29,7 +29,7 @@ def map_draws(
 
 def as_draws(x: Any, label: str, min_draws: int = 1, min_chains: int = 1) -> Array:
     """`x` as a real array of shape (chain, draw, ...), or an error that starts with `label`."""
-    array = _as_real_array(x, label)
+    array = as_real_array(x, label)
     if array.ndim < 2:
         raise ModelError(
             f"{label} has shape {array.shape}, but draws must have shape (chain, draw, ...). "
@@ -67,7 +67,7 @@ def as_named_draws(draws: Any, caller: str, min_draws: int = 1) -> dict[str, np.
 
 
 def as_probabilities(value: Any, label: str, max_ndim: int = 0) -> np.ndarray:
-    array = np.asarray(_as_real_array(value, label), float)
+    array = np.asarray(as_real_array(value, label), float)
     if array.ndim > max_ndim or not array.size or not np.all((array >= 0) & (array <= 1)):
         wanted = "a number or a list of numbers" if max_ndim else "one number"
         raise ModelError(f"{label} is {value!r}. Pass {wanted} from 0 to 1, such as 0.95 for 95%.")
@@ -79,7 +79,7 @@ def check_count(value: Any, label: str, least: int) -> None:
         raise ModelError(f"{label} is {value!r}. Pass a Python integer of at least {least}.")
 
 
-def _as_real_array(x: Any, label: str) -> Array:
+def as_real_array(x: Any, label: str) -> Array:
     try:
         array = x if isinstance(x, jax.Array) else np.asarray(x)
     except ValueError as error:
