@@ -6,9 +6,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 
 from bayesjax.arguments import as_key
 from bayesjax.arrays import Array, PyTree
+from bayesjax.errors import ModelError
 
 LogDensity = Callable[[PyTree], jax.Array]
 T = TypeVar("T")
@@ -20,10 +22,45 @@ def pytree_dataclass(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
 
-def as_pytree(logdensity: LogDensity) -> LogDensity:
+def static(**options: Any) -> Any:
+    """A field that is part of a pytree's structure, so that changing it compiles anew."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:
     """Lets a plain function ride in a kernel; one that is already a pytree keeps its leaves."""
-    is_plain = jax.tree_util.treedef_is_leaf(jax.tree.structure(logdensity))
-    return jax.tree_util.Partial(logdensity) if is_plain else logdensity
+    leaves = jax.tree.leaves(function)
+    is_plain = len(leaves) == 1 and leaves[0] is function
+    return jax.tree_util.Partial(function) if is_plain else function
+
+
+def float_width(position: PyTree) -> Any:
+    """The float type that a kernel computes in at `position`."""
+    return jnp.result_type(float, *jax.tree.leaves(position))
+
+
+def as_arrays(position: PyTree, keep_integers: bool = False) -> PyTree:
+    """`position` with arrays for leaves, all of one float width unless integers are kept."""
+    if not sum(jnp.size(leaf) for leaf in jax.tree.leaves(position)):
+        raise ModelError(f"The position {position!r} holds no numbers to sample.")
+    width = float_width(position)
+
+    def convert(leaf: Any) -> jax.Array:
+        is_kept = keep_integers and not jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        return jnp.asarray(leaf, jnp.result_type(leaf) if is_kept else width)
+
+    return jax.tree.map(convert, position)
+
+
+def evaluate(logdensity: Callable[..., Any], position: PyTree, *key: jax.Array) -> jax.Array:
+    """`logdensity` at `position`, as a scalar in the position's float width."""
+    value = logdensity(position, *key)
+    if jnp.shape(value) != ():
+        raise ModelError(
+            f"The log density returned shape {jnp.shape(value)}, not a scalar. Sum its "
+            "terms, and use jax.vmap(kernel.init) for positions with a chain axis."
+        )
+    return jnp.asarray(value, float_width(position))
 
 
 class Info(NamedTuple):
@@ -54,7 +91,16 @@ class State(NamedTuple):
     position: PyTree
     log_density: jax.Array
     gradient: PyTree
-    info: Info
+    """None for a kernel that uses no gradient."""
+    info: Any
+    """An `Info` for a Hamiltonian kernel. The others report what applies to them."""
+
+
+class Leg(NamedTuple):
+    """The two ends of one move under one density, which is what warm-up learns from."""
+
+    start: State
+    end: State
 
 
 @pytree_dataclass
@@ -80,7 +126,25 @@ class Kernel(abc.ABC):
         """One transition, as a deterministic function of its noise."""
 
     def __call__(self, state: State, key: int | jax.Array) -> State:
+        if jnp.ndim(state.log_density):
+            raise ModelError(
+                f"The state holds chains of shape {jnp.shape(state.log_density)}, and a kernel "
+                "steps one. Use jax.vmap(kernel), or bj.run."
+            )
         return self.step(state, self.noise(state, as_key(key)))
+
+    def move(self, state: State, noise: PyTree) -> tuple[State, PyTree]:
+        """`step` and its legs, less any work that the next move does not need: see `refresh`."""
+        end = self.step(state, noise)
+        return end, Leg(state, end)
+
+    def refresh(self, state: State) -> State:
+        """Brings up to date what `move` left stale."""
+        return state
+
+    def resume(self, position: PyTree, log_density: jax.Array) -> State:
+        """`init` where the log density is known. A kernel that needs no more evaluates nothing."""
+        return self.init(position)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some tuning values changed."""
@@ -88,5 +152,9 @@ class Kernel(abc.ABC):
 
     def retarget(self, logdensity: LogDensity, state: State) -> tuple[Self, State]:
         """The same kernel on another density, and `state` with its caches refreshed."""
+        self.require_retargetable()
         kernel = self.replace(logdensity=as_pytree(logdensity))
         return kernel, kernel.init(state.position)._replace(info=state.info)
+
+    def require_retargetable(self) -> None:  # noqa: B027
+        """Raises if the kernel is exact only for the density that it was built with."""
