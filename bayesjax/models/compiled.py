@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from bayesjax.models.density import Density
+from bayesjax.models.lifted import Lifted
 
 CAPACITY = 32
 
@@ -23,7 +24,7 @@ def compile_once(
     """The executable of `function` for arguments like `args`, compiled on first request.
 
     `function` is known by its identity, so it must read nothing that changes but its arguments.
-    A model enters as a `Density` among them: its program is in the key, and its data are not.
+    A model enters as a `Density` or `Lifted`: its program is in the key, and its data are not.
     """
     leaves, structure = jax.tree.flatten(args)
     key = (
@@ -63,7 +64,7 @@ def _placement(leaf: Any) -> Hashable:
 
 
 def _cache_for(args: Any) -> dict[Hashable, jax.stages.Compiled]:
-    for node in jax.tree.leaves(args, is_leaf=lambda node: isinstance(node, Density)):
-        if isinstance(node, Density) and not node.program.is_shared:
+    for node in jax.tree.leaves(args, is_leaf=lambda node: isinstance(node, Density | Lifted)):
+        if isinstance(node, Density | Lifted) and not node.program.is_shared:
             return node.program.executables
     return _executables

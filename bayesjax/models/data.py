@@ -1,9 +1,11 @@
 """The user's data, split into the numbers that JAX can trace and everything else."""
 
+import copy
 from typing import Any
 
 import numpy as np
 
+from bayesjax.errors import ModelError
 from bayesjax.models.arrays import Table, is_real, open_frames, to_array
 from bayesjax.models.trees import Path, display_name, entry_name, map_leaves
 
@@ -15,11 +17,37 @@ class Data:
         self.is_given = tree is not None
         self.arrays: dict[Path, np.ndarray] = {}
         self.paths: list[Path] = []
+        self._index: int | None = None
         self._template = map_leaves(self._take, open_frames(tree, Table))
 
     def rebuild(self, values: dict[Path, Any]) -> Any:
         """The user's structure, with `values` in place of the numbers."""
-        return map_leaves(values.get, self._template)
+
+        def fill(path: Path, leaf: Any) -> Any:
+            if path in values:
+                return values[path]
+            is_batched = self._index is not None and isinstance(leaf, np.ndarray)
+            return select(leaf, self._index) if is_batched else leaf
+
+        return map_leaves(fill, self._template)
+
+    def count_sets(self) -> int:
+        """The length of the leading axis of a batch of data sets. Scalars are common to all."""
+        lengths = {path: len(array) for path, array in self.arrays.items() if array.ndim}
+        if len(set(lengths.values())) != 1 or 0 in lengths.values():
+            found = ", ".join(f"{data_name(p)} has {length}" for p, length in lengths.items())
+            raise ModelError(
+                "Every array in `data` needs a leading axis with one entry for each data set, but "
+                f"{found or 'there is no array'}. Repeat a common array with np.broadcast_to."
+            )
+        return next(iter(lengths.values()))
+
+    def select(self, index: int) -> "Data":
+        """One data set of a batch, as views."""
+        one = copy.copy(self)
+        one.arrays = {path: select(array, index) for path, array in self.arrays.items()}
+        one._index = index
+        return one
 
     def _take(self, path: Path, leaf: Any) -> Any:
         self.paths.append(path)
@@ -29,6 +57,11 @@ class Data:
         if is_real(array):
             self.arrays[path] = array
         return array
+
+
+def select(array: np.ndarray, index: Any) -> np.ndarray:
+    """The part of a batched array that belongs to some data sets."""
+    return array[index, ...] if array.ndim else array
 
 
 def data_name(path: Path) -> str:

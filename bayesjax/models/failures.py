@@ -11,8 +11,7 @@ import numpy as np
 from bayesjax.errors import ModelError
 from bayesjax.models.arrays import Table, is_real
 from bayesjax.models.data import Data, data_name, describe_non_finite
-from bayesjax.models.layout import Layout
-from bayesjax.models.trees import suggest_name
+from bayesjax.models.trees import Path, suggest_name
 
 _REMEDIES: dict[type[Exception], str] = {
     jax.errors.TracerBoolConversionError: (
@@ -36,6 +35,16 @@ _REMEDIES: dict[type[Exception], str] = {
         "jax.numpy in their place."
     ),
 }
+
+
+class VariableFailure(Exception):
+    """The function of one variable of a `Model` raised the error that is this one's cause."""
+
+    def __init__(self, name: str, position: int, hint: str = "") -> None:
+        super().__init__(name)
+        self.name = name
+        self.position = position
+        self.hint = hint
 
 
 def check_signature(logdensity: Callable, has_data: bool) -> None:
@@ -73,19 +82,29 @@ def not_differentiable(error: Exception) -> str:
     """The message for a density that has a value but no gradient."""
     return (
         "JAX cannot differentiate the log density. Replace a `while_loop` by a `scan` of fixed "
-        f"length, and give a callback a derivative with jax.custom_jvp. JAX says: {_gist(error)}"
+        "length, and give a callback a derivative with jax.custom_jvp. Or sample "
+        f'with method="metropolis", which needs no gradient. JAX says: {_gist(error)}'
     )
 
 
-def explain_failure(error: Exception, layout: Layout, data: Data) -> str:
-    """The cause of `error`, which the log density raised, and the remedy where one is known."""
+def explain_failure(error: Exception, parameters: list[Path], data: Data) -> str:
+    """The cause of `error`, which the user's code raised, and the remedy where one is known."""
+    if isinstance(error, VariableFailure):
+        cause = _explain(f"The function for '{error.name}'", error.__cause__, data)
+        return f"{error.hint} {cause}".strip()
+    if (name := _missing_name(error)) is not None:
+        paths = parameters + data.paths
+        return _explain_missing_name(name, [key for path in paths for key in path])
+    return _explain("The log density", error, data)
+
+
+def _explain(subject: str, error: Any, data: Data) -> str:
+    if isinstance(error, ModelError):
+        return f"{subject} failed. {error}"
     for kind, remedy in _REMEDIES.items():
         if isinstance(error, kind):
-            return f"The log density {remedy}"
-    if (name := _missing_name(error)) is not None:
-        paths = [parameter.path for parameter in layout.parameters] + data.paths
-        return _explain_missing_name(name, [key for path in paths for key in path])
-    sentences = [f"The log density raised {type(error).__name__}: {_gist(error)}"]
+            return f"{subject} {remedy}"
+    sentences = [f"{subject} raised {type(error).__name__}: {_gist(error)}"]
     if isinstance(error, AttributeError) and isinstance(error.obj, jax.Array | np.ndarray):
         sentences.append("Parameters and columns arrive as plain arrays: use them as they are.")
     elif isinstance(error, TypeError | IndexError):

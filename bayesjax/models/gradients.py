@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from bayesjax.models.program import Trace, raising_afterwards, trace_program
+from bayesjax.models.program import Trace, describe_array, raising_afterwards, trace_program
 
 
 def trace_value_and_grad(
@@ -23,8 +23,10 @@ def trace_value_and_grad(
     except Exception:
         # A custom rule that closes over traced data works only while its own trace lasts. Any
         # other fault recurs here, with the user's code in its traceback.
-        return trace_program(_with_gradient(function), arguments, x)
+        trace = trace_program(_with_gradient(function), arguments, x)
+        return dataclasses.replace(trace, rules=trace.program)
     positions: list[Any] = derivative.labels
+    in_rules = (describe_array(own) for own in derivative.constants if own is not None)
     return Trace(
         program=derivative.program,
         constants=[
@@ -34,6 +36,7 @@ def trace_value_and_grad(
         labels=[None if position is None else value.labels[position] for position in positions],
         embedded=value.embedded,
         seen=value.seen + derivative.seen,
+        rules=(derivative.program, *in_rules),
     )
 
 

@@ -81,6 +81,17 @@ class Layout:
             if parameter.constraint is not real
         ]
 
+    def named(self, tree: Any) -> dict[str, Any]:
+        """The leaves of a pytree like the user's, by display name, in the order written."""
+        leaves = leaves_by_path(tree)
+        return {parameter.name: leaves[parameter.path] for parameter in self.parameters}
+
+    @property
+    def slices(self) -> dict[str, slice]:
+        """The coordinates of each parameter."""
+        pairs = zip(self.parameters, self._ends, strict=True)
+        return {parameter.name: slice(end - parameter.size, end) for parameter, end in pairs}
+
     def coordinate_name(self, coordinate: int) -> str:
         """The entry behind a coordinate, or its vector or matrix if entries share coordinates."""
         position = int(np.searchsorted(self._ends, coordinate, side="right"))
@@ -100,11 +111,11 @@ def lay_out(init: Any, starts: Any, constraints: Any) -> tuple[Layout, np.ndarra
             "or `starts`, the same with a leading axis for the chains."
         )
     init, starts = open_frames(init, dict), open_frames(starts, dict)
-    values = _read(init, "init")
+    values = read_values(init, "init")
     shapes = {path: value.shape for path, value in values.items()}
     if starts is not None:
-        values = _read(starts, "starts")
-        start_shapes = _shapes_of_one_chain(values)
+        values = read_values(starts, "starts")
+        start_shapes = shapes_of_one_chain(values)
         if init is None:
             shapes = start_shapes
         elif start_shapes != shapes:
@@ -117,7 +128,8 @@ def lay_out(init: Any, starts: Any, constraints: Any) -> tuple[Layout, np.ndarra
     return layout, np.concat(columns, axis=1)
 
 
-def _read(tree: Any, argument: str) -> dict[Path, np.ndarray]:
+def read_values(tree: Any, argument: str) -> dict[Path, np.ndarray]:
+    """The leaves of `init` or `starts`, as float64 arrays."""
     values = {}
     for path, leaf in leaves_by_path(tree).items():
         array = to_array(leaf)
@@ -130,7 +142,8 @@ def _read(tree: Any, argument: str) -> dict[Path, np.ndarray]:
     return values
 
 
-def _shapes_of_one_chain(starts: dict[Path, np.ndarray]) -> dict[Path, Shape]:
+def shapes_of_one_chain(starts: dict[Path, np.ndarray]) -> dict[Path, Shape]:
+    """The shapes behind the leading axis, which all of `starts` must share."""
     counts = {value.shape[:1] for value in starts.values()}
     if len(counts) > 1 or counts & {(), (0,)}:
         found = _list_shapes({path: value.shape for path, value in starts.items()})

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ _CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
 
 
 class Program:
-    """A function of `(*constants, x)`. Programs that compute alike are one and the same object.
+    """A function of `(*constants, *args)`. Programs that compute alike are the same object.
 
     So comparing them, which every call of an executable does, costs nothing.
     """
@@ -30,15 +31,26 @@ class Program:
     def __init__(self, jaxpr: core.Jaxpr, *, is_shared: bool) -> None:
         self.jaxpr = jaxpr
         self.is_shared = is_shared
-        self.input: Any = jaxpr.invars[-1].aval
         # Executables that hold callbacks live here, so they go when the model does.
         self.executables: dict[Hashable, Any] = {}
         # A value program and its derivative keep each other alive, for the next refit.
         self.derivative: Trace | None = None
         self.primal: Program | None = None
+        self.tape: Any = None  # the same operations, for NumPy
 
-    def __call__(self, constants: Sequence[jax.Array], x: jax.Array) -> list[jax.Array]:
-        return core.jaxpr_as_fun(core.ClosedJaxpr(self.jaxpr, ()))(*constants, x)
+    def __call__(self, constants: Sequence[jax.Array], *args: jax.Array) -> list[jax.Array]:
+        return core.jaxpr_as_fun(core.ClosedJaxpr(self.jaxpr, ()))(*constants, *args)
+
+    @property
+    def input(self) -> Any:
+        """The type of the last argument, which for a density is the unconstrained vector."""
+        return self.jaxpr.invars[-1].aval
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        """A hash of what the program computes, the same in every process. Callbacks are opaque."""
+        text = repr(_describe_jaxpr(self.jaxpr)) if self.is_shared else str(self.jaxpr)
+        return hashlib.sha256(re.sub(r"0x[0-9a-f]+", "", text).encode()).digest()
 
     @functools.cached_property
     def work(self) -> float:
@@ -59,10 +71,14 @@ class Trace:
     """A program, with the values it was traced on."""
 
     program: Program
-    constants: list[Any]  # the inputs of the program before `x`
+    constants: list[Any]  # the inputs of the program before its arguments
     labels: list[Hashable | None]  # for each: its key in `arguments`, or None if closed over
     embedded: list[Any]  # constants that the caller's own `jit` froze into the program
     seen: list[weakref.ref]  # JAX's own views of the NumPy arrays that were closed over
+    outputs: Any = None  # the tree structure of the result
+    rules: Hashable = None  # tells apart gradients that differ only in custom derivative rules
+    concrete: frozenset = frozenset()  # the data that were fixed, not traced
+    width: Any = None  # the float width that it was traced at
 
 
 _programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
@@ -89,10 +105,13 @@ def raising_afterwards(transform: Callable, function: Callable, *args: Any) -> A
     return result
 
 
-def trace_jaxpr(function: Callable, arguments: dict[Any, Any], x: jax.ShapeDtypeStruct) -> Any:
-    """The jaxpr of `function(arguments, x)`. JAX has no cache of it, since the wrapper is new."""
+def trace_jaxpr(function: Callable, arguments: dict[Any, Any], x: Any) -> tuple[Any, Any]:
+    """The jaxpr of `function(arguments, x)` and the shapes of its result. `x` is any pytree.
+
+    JAX has no cache of it, since the wrapper is new.
+    """
     return raising_afterwards(
-        jax.make_jaxpr,
+        functools.partial(jax.make_jaxpr, return_shape=True),
         lambda values, x: function(dict(zip(arguments, values, strict=True)), x),
         [jax.ShapeDtypeStruct(value.shape, value.dtype) for value in arguments.values()],
         x,
@@ -102,16 +121,18 @@ def trace_jaxpr(function: Callable, arguments: dict[Any, Any], x: jax.ShapeDtype
 def trace_program(
     function: Callable,
     arguments: dict[Any, Any],
-    x: jax.ShapeDtypeStruct,
+    x: Any,
     *,
     rules_matter: bool = False,
+    rules: Hashable = None,
 ) -> Trace:
     """Trace `function(arguments, x)` afresh. The result shares no NumPy array with its closure.
 
     A program that is yet to be differentiated needs `rules_matter`: it then equals another only
-    if their custom derivative rules are the same objects.
+    if their custom derivative rules are the same objects. The `rules` of a traced gradient of the
+    same model do instead, and stay equal from one trace to the next.
     """
-    closed = trace_jaxpr(function, arguments, x)
+    closed, result = trace_jaxpr(function, arguments, x)
     if any(isinstance(constant, jax.core.Tracer) for constant in closed.consts):
         raise ModelError(
             "The log density closes over a value from another JAX trace. Sample outside `jit` and "
@@ -120,20 +141,22 @@ def trace_program(
     jaxpr = closed.jaxpr
     equations, needed = needed_equations(jaxpr.eqns, jaxpr.outvars)
     sources = [(None, _copy(value)) for value in closed.consts] + list(arguments.items())
-    inputs = zip([*jaxpr.constvars, *jaxpr.invars[:-1]], sources, strict=True)
+    count = len(arguments)
+    inputs = zip([*jaxpr.constvars, *jaxpr.invars[:count]], sources, strict=True)
     used = {variable: source for variable, source in inputs if id(variable) in needed}
     embedded: list[Any] = []
     equations = [_detach(equation, embedded) for equation in equations]
     debug_info = core.DebugInfo("bayesjax", "log_density", None, None)
     lifted = core.Jaxpr(
-        (), [*used, jaxpr.invars[-1]], jaxpr.outvars, equations, jaxpr.effects, debug_info
+        (), [*used, *jaxpr.invars[count:]], jaxpr.outvars, equations, jaxpr.effects, debug_info
     )
     return Trace(
-        program=_intern(lifted, rules_matter),
+        program=_intern(lifted, tuple(_rule_ids(lifted)) if rules_matter else rules),
         constants=[value for _, value in used.values()],
         labels=[label for label, _ in used.values()],
         embedded=[_copy(value) for value in embedded],
         seen=[weakref.ref(v) for v in (*closed.consts, *embedded) if isinstance(v, np.ndarray)],
+        outputs=jax.tree.structure(result),
     )
 
 
@@ -158,7 +181,8 @@ def _is_jaxpr(value: Any) -> bool:
     return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
 
 
-def _open(jaxpr: Any) -> tuple[core.Jaxpr, Sequence[Any]]:
+def open_jaxpr(jaxpr: Any) -> tuple[core.Jaxpr, Sequence[Any]]:
+    """A nested jaxpr and its constants."""
     return (jaxpr.jaxpr, jaxpr.consts) if isinstance(jaxpr, core.ClosedJaxpr) else (jaxpr, ())
 
 
@@ -169,7 +193,7 @@ def _nested(equation: Equation) -> Iterator[Any]:
 
 def _work(jaxpr: core.Jaxpr) -> float:
     return sum(
-        operation_work(equation, sum(_work(_open(nested)[0]) for nested in _nested(equation)))
+        operation_work(equation, sum(_work(open_jaxpr(nested)[0]) for nested in _nested(equation)))
         for equation in jaxpr.eqns
     )
 
@@ -177,7 +201,7 @@ def _work(jaxpr: core.Jaxpr) -> float:
 def _holds_constants(equation: Equation) -> bool:
     return any(
         constants or any(map(_holds_constants, jaxpr.eqns))
-        for jaxpr, constants in map(_open, _nested(equation))
+        for jaxpr, constants in map(open_jaxpr, _nested(equation))
     )
 
 
@@ -187,7 +211,7 @@ def _detach(equation: Equation, originals: list[Any]) -> Equation:
     def detach_jaxpr(value: Any) -> Any:
         if not _is_jaxpr(value):
             return value
-        jaxpr, constants = _open(value)
+        jaxpr, constants = open_jaxpr(value)
         originals.extend(constants)
         jaxpr = jaxpr.replace(eqns=[_detach(inner, originals) for inner in jaxpr.eqns])
         if isinstance(value, core.ClosedJaxpr):
@@ -209,9 +233,9 @@ class _Unshareable(Exception):
     """What the program does cannot be read from its jaxpr."""
 
 
-def _intern(jaxpr: core.Jaxpr, rules_matter: bool) -> Program:
+def _intern(jaxpr: core.Jaxpr, rules: Hashable) -> Program:
     try:
-        key = _describe_jaxpr(jaxpr), tuple(_rule_ids(jaxpr)) if rules_matter else None
+        key = _describe_jaxpr(jaxpr), rules
     except _Unshareable:
         return Program(jaxpr, is_shared=False)
     return _programs.setdefault(key, Program(jaxpr, is_shared=True))
@@ -222,12 +246,12 @@ def _rule_ids(jaxpr: core.Jaxpr) -> Iterator[int]:
         if equation.primitive.name in _CUSTOM_DERIVATIVES:
             yield from (id(value) for value in equation.params.values() if not _is_jaxpr(value))
         for nested in _nested(equation):
-            yield from _rule_ids(_open(nested)[0])
+            yield from _rule_ids(open_jaxpr(nested)[0])
 
 
 def _describe_jaxpr(value: Any) -> Hashable:
     """Everything that decides what a jaxpr computes. Its text would omit nested constants."""
-    jaxpr, constants = _open(value)
+    jaxpr, constants = open_jaxpr(value)
     numbers: dict[Any, int] = {}
 
     def define(variables: Sequence[Any]) -> Hashable:
@@ -237,7 +261,7 @@ def _describe_jaxpr(value: Any) -> Hashable:
 
     def read(atoms: Sequence[Any]) -> Hashable:
         return tuple(
-            (atom.aval, _describe_array(atom.val))
+            (atom.aval, describe_array(atom.val))
             if isinstance(atom, core.Literal)
             else numbers[atom]
             for atom in atoms
@@ -245,7 +269,7 @@ def _describe_jaxpr(value: Any) -> Hashable:
 
     inputs = define([*jaxpr.constvars, *jaxpr.invars])
     steps = tuple((_describe_operation(e), read(e.invars), define(e.outvars)) for e in jaxpr.eqns)
-    return inputs, tuple(map(_describe_array, constants)), steps, read(jaxpr.outvars)
+    return inputs, tuple(map(describe_array, constants)), steps, read(jaxpr.outvars)
 
 
 def _describe_operation(equation: Equation) -> Hashable:
@@ -263,13 +287,14 @@ def _describe_param(value: Any) -> Hashable:
     if isinstance(value, tuple | list):
         return tuple(map(_describe_param, value))
     if isinstance(value, np.ndarray | jax.Array | float):
-        return _describe_array(value)
+        return describe_array(value)
     if not isinstance(value, Hashable):
         raise _Unshareable
     return value
 
 
-def _describe_array(value: Any) -> Hashable:
+def describe_array(value: Any) -> Hashable:
+    """The type and content of an array, in a few bytes."""
     array = np.asarray(jax.random.key_data(value) if is_key(value) else value)
     content = array.tobytes()
     return array.dtype, array.shape, hashlib.sha256(content).digest() if array.ndim else content

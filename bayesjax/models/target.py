@@ -1,7 +1,10 @@
 """The Target: all that an inference method knows about a model."""
 
+import functools
+import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -9,28 +12,45 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from bayesjax.errors import ModelError
-from bayesjax.models import precision
+from bayesjax.models import explanations, precision
 from bayesjax.models.arrays import is_key
+from bayesjax.models.batches import build_in_groups, constants_for
 from bayesjax.models.broadcasts import broadcast_warnings
-from bayesjax.models.compiled import compile_once
-from bayesjax.models.data import Data, data_name, describe_non_finite
+from bayesjax.models.data import Data, data_name
 from bayesjax.models.density import Density
+from bayesjax.models.gradients import trace_value_and_grad
+from bayesjax.models.joint import FunctionJoint, Joint
 from bayesjax.models.layout import Layout, lay_out
-from bayesjax.models.program import Trace
-from bayesjax.models.tracing import trace_density
-from bayesjax.models.trees import entry_name, leaves_by_path
+from bayesjax.models.lifted import Lifted
+from bayesjax.models.program import Trace, describe_array, trace_program
+from bayesjax.models.recording import bytes_per_point, map_points
+from bayesjax.models.tracing import trace_with_data
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Target:
-    """A log density on an unconstrained vector, and the way back to the user's parameters."""
+    """A log density on an unconstrained vector, and the way back to the user's parameters.
+
+    `log_density`, `natural` and the other functions are pytrees whose leaves are the data, so a
+    compiled program that takes them as arguments serves new data too. Each takes one vector, and
+    is traced on first use. Those that the source cannot supply are None.
+    """
 
     density: Density
-    layout: Layout
+    joint: Joint
     points: np.ndarray  # `init` or `starts`, unconstrained: (1 or chains, dimension)
-    inputs: tuple[tuple[str, Any], ...]  # the arrays that the density reads, named and as given
     notes: tuple[str, ...]  # worth knowing about the fit
     warnings: tuple[str, ...]  # reasons not to trust it
+    source: Any
+    data: Any  # as the user gave them
+    numbers: Data  # our copy of those
+    trace: Trace
+    # The data sets of a batch share these.
+    _traces: dict[str, Trace] = field(default_factory=dict)
+
+    @property
+    def layout(self) -> Layout:
+        return self.joint.layout
 
     @property
     def dimension(self) -> int:
@@ -41,20 +61,123 @@ class Target:
         return self.density.dtype
 
     @property
+    def sites(self) -> tuple[Any, ...]:
+        """The variables of a `Model`, parents first."""
+        return self.joint.sites
+
+    @property
+    def derived(self) -> tuple[str, ...]:
+        """The recorded values that are functions of the sampled ones."""
+        return self.joint.derived
+
+    @cached_property
+    def discrete(self) -> np.ndarray:
+        """Which coordinates hold whole numbers."""
+        mask, slices = np.zeros(self.dimension, bool), self.layout.slices
+        for name in self.joint.discrete:
+            mask[slices[name]] = True
+        return mask
+
+    @cached_property
+    def observed(self) -> dict[str, np.ndarray]:
+        """The observations. Those with missing entries are masked arrays."""
+        return self.joint.observed(self.numbers.rebuild(self.numbers.arrays))
+
+    @property
     def fixed(self) -> dict[str, np.ndarray]:
-        """Masks of the entries that are constant by construction, for names that have some."""
+        """Masks of the entries that need not vary: constants by construction, and derived ones."""
         masks = {p.name: p.constraint.fixed(p.shape) for p in self.layout.parameters}
+        if self.derived:
+            types = jax.tree.unflatten(self.natural.outputs, self.natural.program.jaxpr.outvars)
+            masks |= {name: np.ones(types[name].aval.shape, bool) for name in self.derived}
         return {name: mask for name, mask in masks.items() if mask.any()}
 
+    @property
+    def derived_bytes(self) -> int:
+        """The memory that `constrain` needs for one draw, where it cannot return views."""
+        return 0 if self.joint.recorded is None else bytes_per_point(self.natural)
+
+    @property
+    def inputs(self) -> tuple[tuple[str, Any], ...]:
+        """The arrays that the density reads, named and as given."""
+        labelled: list[Any] = list(zip(self.trace.labels, self.trace.constants, strict=True))
+        labelled += [(None, constant) for constant in self.trace.embedded]
+        return tuple(
+            (f"a closed-over array of shape {array.shape}", array)
+            if path is None
+            else (data_name(path), self.numbers.arrays[path])
+            for path, array in labelled
+            if not is_key(array)
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the program, the names and the data, the same in every process."""
+        names = [(parameter.name, parameter.shape) for parameter in self.layout.parameters]
+        arrays = [(name, describe_array(array)) for name, array in self.inputs]
+        text = repr((self.density.program.digest, str(self.dtype), names, arrays))
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    @property
+    def log_density(self) -> Density:
+        """The log density, Jacobian included."""
+        return self.density
+
+    @cached_property
+    def log_jacobian(self) -> Lifted:
+        return self._lift_part("log_jacobian")
+
+    @cached_property
+    def natural(self) -> Lifted:
+        """The named values on the natural scale, with any derived ones."""
+        return self._lift_part("natural")
+
+    @cached_property
+    def log_prior(self) -> Lifted | None:
+        """The log prior, Jacobian included."""
+        return self._lift_part("log_prior") if self.joint.has_prior else None
+
+    @cached_property
+    def log_likelihood(self) -> Lifted | None:
+        """The rest of the log density, free terms included."""
+        return self._lift_part("log_likelihood") if self.joint.has_prior else None
+
+    @cached_property
+    def pointwise(self) -> Lifted | None:
+        """The terms of each observed variable. A masked one gives its seen terms, in a vector."""
+        if not (self.joint.has_prior and self.observed):
+            return None
+
+        def seen_terms(data: Any, x: jax.Array) -> dict[str, jax.Array]:
+            terms = self.joint.terms(data, x).pointwise
+            return {name: _drop_masked(terms[name], self.observed[name]) for name in terms}
+
+        return self.lift(seen_terms, self.points[0])
+
+    @cached_property
+    def draw_prior(self) -> Lifted | None:
+        """An unconstrained vector from the prior, as a function of a key."""
+        if self.joint.draw_prior is None:
+            return None
+        return self.lift(self.joint.draw_prior, jax.eval_shape(jax.random.key, 0))
+
+    def lift(self, function: Callable, *examples: Any) -> Lifted:
+        """`function(data, *args)` as a pytree function of arguments shaped like `examples`."""
+        trace = self._trace(function, examples)
+        return self._lifted(trace, trace.constants, examples)
+
     def constrain(self, x: ArrayLike) -> Any:
-        """The user's pytree from (..., dimension). Unconstrained leaves are views of `x`."""
+        """The user's pytree from (..., dimension), in NumPy. Its leaves may be views of `x`."""
+        if self.joint.recorded is not None:
+            return self.named(map_points(self.natural, np.asarray(x)))
         with np.errstate(all="ignore"):
             return self.layout.constrain(self.layout.split(np.asarray(x)))
 
     def named(self, tree: Any) -> dict[str, Any]:
         """The leaves of a pytree like the user's, by display name, in the order written."""
-        leaves = leaves_by_path(tree)
-        return {parameter.name: leaves[parameter.path] for parameter in self.layout.parameters}
+        if self.joint.recorded is None:
+            return self.layout.named(tree)
+        return {name: tree[name] for name in self.joint.recorded if name in tree}
 
     def coordinate_name(self, coordinate: int) -> str:
         """What messages call an unconstrained coordinate."""
@@ -62,140 +185,134 @@ class Target:
 
     def explain_bad_start(self, x: ArrayLike) -> str:
         """Why the density or its gradient is not finite at `x`. This may compile."""
-        x = np.array(x, self.dtype)
-        with precision.computing_in(self.dtype):
-            evaluate = compile_once(Density.value_and_grad, self.density, x)
-            value, gradient = jax.device_get(evaluate(self.density, x))
-        broken = np.flatnonzero(~np.isfinite(gradient)).tolist()
-        if np.isfinite(value) and not broken:
-            return f"The log density and its gradient are finite at {self._describe_point(x)}."
-        if np.isfinite(value):
-            names = ", ".join(dict.fromkeys(map(self.coordinate_name, broken[:3])))
-            symptom = f"The gradient with respect to {names} is {_spell(gradient[broken[0]])}"
-            cause = _BAD_GRADIENT
-        else:
-            symptom = f"The log density is {_spell(value)}"
-            cause = _BAD_VALUES[_spell(value)]
-        return " ".join([f"{symptom} at {self._describe_point(x)}.", *self._data_gaps(), cause])
+        return explanations.explain_bad_start(self, np.array(x, self.dtype))
 
     def precision_problems(
         self, x: ArrayLike, scale: ArrayLike, log_density: float = 0.0
     ) -> list[str]:
-        """Where float32 rounding is comparable to the posterior. This compiles nothing.
+        """Where float32 rounding is comparable to the posterior.
 
         `x` is a typical unconstrained point, `scale` the standard deviation of each coordinate,
         and `log_density` a typical value of the density.
         """
-        width = self.density.program.input.dtype
         x, scale = np.asarray(x, np.float64), np.asarray(scale, np.float64)
-        centres = self.named(self.constrain(x))
-        shifted = self.named(self.constrain(x + scale))
-        problems: list[str | None] = []
-        with np.errstate(all="ignore"):
-            spreads = {name: np.abs(shifted[name] - centres[name]) for name in centres}
-            centre, spread = (np.concat(list(d.values()), axis=None) for d in (centres, spreads))
-            varies = spread > 0
-            for name, array in self.inputs:
-                problems.append(
-                    precision.rounded_data_problem(
-                        name, np.asarray(array), width, centre[varies], spread[varies]
-                    )
-                )
-            if width == precision.FLOAT32:
-                if names := self._too_fine_for_float32(x, scale, centres, spreads):
-                    problems.append(precision.coarse_parameters_problem(names))
-                problems.append(precision.noisy_density_problem(log_density))
-        return list(dict.fromkeys(filter(None, problems)))
+        return explanations.precision_problems(self, x, scale, log_density)
 
-    def _too_fine_for_float32(
-        self, x: np.ndarray, scale: np.ndarray, centres: dict[str, Any], spreads: dict[str, Any]
-    ) -> list[str]:
-        coordinates = np.flatnonzero(precision.too_fine_for_float32(x, scale)).tolist()
-        names = [self.coordinate_name(coordinate) for coordinate in coordinates]
-        # A distant bound can make the natural scale coarse where the unconstrained one is not.
-        for parameter in self.layout.parameters:
-            if not parameter.constraint.event_ndim:
-                name = parameter.name
-                mask = precision.too_fine_for_float32(centres[name], spreads[name])
-                names += [entry_name(name, index) for index in np.argwhere(mask)]
-        return list(dict.fromkeys(names))
+    def _trace(self, function: Callable, examples: tuple) -> Trace:
+        with precision.computing_in(self.dtype):
+            return trace_with_data(
+                functools.partial(trace_program, rules=self.trace.rules),
+                lambda data, args: function(data, *args),
+                self.numbers,
+                examples,
+                self.density.program.input.dtype,
+                code=self.joint.code,
+            )
 
-    def _describe_point(self, x: np.ndarray) -> str:
-        values = list(self.named(self.constrain(x)).items())
-        shown = [
-            f"{name} = {np.array2string(np.ravel(v) if v.ndim else v, precision=4, threshold=5)}"
-            for name, v in values[:6]
-        ]
-        return ", ".join(shown + ["..."] * (len(values) > 6))
+    def _lift_part(self, name: str) -> Lifted:
+        examples = (self.points[0],)
+        trace = self._traces.get(name) or self._trace(getattr(self.joint, name), examples)
+        if trace.concrete <= self.trace.concrete:
+            self._traces[name] = trace
+        return self._lifted(trace, constants_for(trace, self.numbers), examples)
 
-    def _data_gaps(self) -> list[str]:
-        gaps = [describe_non_finite(name, np.asarray(array)) for name, array in self.inputs]
-        found = "; ".join(dict.fromkeys(filter(None, gaps)))
-        return [f"The likely cause is that {found}. {_BAD_DATA}"] if found else []
+    def _lifted(self, trace: Trace, constants: list[Any], examples: tuple) -> Lifted:
+        # The first use may come inside the caller's own trace, whose tracers must not be kept.
+        with precision.computing_in(self.dtype), jax.ensure_compile_time_eval():
+            leaves = tuple(jax.device_put(constants))
+        inputs = jax.tree.structure(examples)
+        return Lifted(leaves, trace.program, self.dtype, trace.width, inputs, trace.outputs)
 
 
-_BAD_DATA = "Drop or fill such entries before they enter any arithmetic. If that is not it:"
-_BAD_GRADIENT = (
-    "The density itself is finite. A common trap is jnp.where around sqrt, log or a division, "
-    "since the branch that is not taken still spoils the gradient. Make its argument safe too: "
-    "jnp.where(ok, jnp.sqrt(jnp.where(ok, x, 1)), 0)."
-)
-_BAD_VALUES = {
-    "NaN": (
-        "Look for the log or square root of a negative number, such as a scale with no entry in "
-        "`constraints`, and for observations outside the support of their distribution."
-    ),
-    "-inf": (
-        "A parameter or an observation lies outside the support, or a probability underflowed. "
-        "Declare bounds in `constraints`, check the data, or start nearer to the posterior."
-    ),
-    "inf": "The density has a pole there, or a term overflowed. Start from another point.",
-}
+def _drop_masked(terms: jax.Array, observed: np.ndarray) -> jax.Array:
+    if not np.ma.is_masked(observed):
+        return terms
+    masked = np.ma.getmaskarray(observed).reshape(terms.size, -1).any(axis=1)
+    return terms.ravel()[np.flatnonzero(~masked)]
 
 
 def build_target(
-    logdensity: Callable,
+    source: Any,
     init: Any = None,
     *,
     starts: Any = None,
     data: Any = None,
     constraints: Any = None,
     dtype: DTypeLike = np.float64,
+    gradient: bool = True,
 ) -> Target:
-    """Check and trace `logdensity(params)`, or `logdensity(params, data)`. Compiles nothing.
+    """Check and trace a log density, a `Model`, or anything else with a `to_target` method.
 
     `init` is one point on the natural scale, and `starts` one for each chain along a leading
-    axis. `constraints` mirrors their structure, and may leave out any part of it.
+    axis. `constraints` mirrors their structure, and may leave out any part of it. Without
+    `gradient`, only the value is traced.
     """
     width = precision.float_width(dtype)
+    if hasattr(source, "to_target"):
+        return source.to_target(
+            init, starts=starts, data=data, constraints=constraints, dtype=width, gradient=gradient
+        )
     layout, points = lay_out(init, starts, constraints)
-    if np.abs(points).max() > np.finfo(width).max:
-        raise ModelError(f"A starting value is too large for {width}. Rescale the parameter.")
-    given = Data(data)
-    with precision.computing_in(width):
-        trace = trace_density(logdensity, layout, given, width)
+    joint = FunctionJoint(source, layout, data is not None)
+    return assemble_target(joint, points, Data(data), width, gradient, source=source, data=data)
+
+
+def assemble_target(
+    joint: Joint,
+    points: np.ndarray,
+    numbers: Data,
+    dtype: np.dtype,
+    gradient: bool,
+    *,
+    source: Any,
+    data: Any = None,
+) -> Target:
+    """The Target of any front end. `points` are unconstrained starts, (1 or chains, dimension)."""
+    if np.abs(points).max() > np.finfo(dtype).max:
+        raise ModelError(f"A starting value is too large for {dtype}. Rescale the parameter.")
+    method = trace_value_and_grad if gradient else trace_program
+    paths = [parameter.path for parameter in joint.layout.parameters]
+    with precision.computing_in(dtype):
+        trace = trace_with_data(
+            method, joint.log_density, numbers, points[0], dtype, code=joint.code, parameters=paths
+        )
         constants = tuple(jax.device_put(trace.constants))
     return Target(
-        density=Density(constants, trace.program, width),
-        layout=layout,
-        points=points.astype(width),
-        inputs=_name_inputs(trace, given),
-        notes=() if trace.program.input.dtype == width else (precision.NARROWED_NOTE,),
+        density=Density(constants, trace.program, dtype),
+        joint=joint,
+        points=points.astype(dtype),
+        notes=() if trace.width == dtype else (precision.NARROWED_NOTE,),
         warnings=broadcast_warnings(trace.program),
+        source=source,
+        data=data,
+        numbers=numbers,
+        trace=trace,
     )
 
 
-def _name_inputs(trace: Trace, data: Data) -> tuple[tuple[str, Any], ...]:
-    labelled: list[tuple[Any, Any]] = list(zip(trace.labels, trace.constants, strict=True))
-    labelled += [(None, constant) for constant in trace.embedded]
-    return tuple(
-        (f"a closed-over array of shape {array.shape}", array)
-        if path is None
-        else (data_name(path), data.arrays[path])
-        for path, array in labelled
-        if not is_key(array)
+def build_targets(
+    source: Any,
+    init: Any = None,
+    *,
+    starts: Any = None,
+    data: Any,
+    constraints: Any = None,
+    dtype: DTypeLike = np.float64,
+    gradient: bool = True,
+) -> list[Target | ModelError]:
+    """A Target, or what is wrong with its data, for each entry of the leading axis of `data`.
+
+    The model is traced once, or once for each value of data that it uses as a size. The
+    densities hold NumPy views of the data; `stack_densities` joins them for `jax.vmap`.
+    """
+    width = precision.float_width(dtype)
+    options = {"starts": starts, "data": data, "constraints": constraints, "dtype": width}
+    if hasattr(source, "to_targets"):
+        return source.to_targets(init, gradient=gradient, **options)
+    if hasattr(source, "to_target"):
+        raise ModelError("This model holds its own data, so it cannot take a batch of data sets.")
+    layout, points = lay_out(init, starts, constraints)
+    joint = FunctionJoint(source, layout, True)
+    return build_in_groups(
+        Data(data), lambda one: assemble_target(joint, points, one, width, gradient, source=source)
     )
-
-
-def _spell(value: Any) -> str:
-    return "NaN" if np.isnan(value) else str(float(value))

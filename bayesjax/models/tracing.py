@@ -1,103 +1,108 @@
-"""Tracing a user's log density and its gradient, with as much of the data as possible traced."""
+"""Tracing the user's code, with as much of the data as possible traced."""
 
 import contextlib
-import functools
-import operator
+import dataclasses
+import os
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.errors import ModelError
+from bayesjax.models.arrays import is_floating
 from bayesjax.models.data import Data
-from bayesjax.models.failures import as_scalar, check_signature, explain_failure, not_differentiable
-from bayesjax.models.gradients import trace_value_and_grad
-from bayesjax.models.layout import Layout
+from bayesjax.models.failures import VariableFailure, explain_failure, not_differentiable
 from bayesjax.models.precision import cast_data, is_width_clash, trace_at_best_width
 from bayesjax.models.program import Trace, trace_jaxpr
 from bayesjax.models.trees import Path
 
 Paths = frozenset[Path]
 
+_LIBRARIES = (os.path.dirname(__file__), os.path.dirname(jax.__file__))
+
 # The data that each piece of code last needed as concrete values. It only saves a search.
 _concrete_before: weakref.WeakKeyDictionary[Any, Paths] = weakref.WeakKeyDictionary()
 
 
-def trace_density(logdensity: Callable, layout: Layout, data: Data, dtype: np.dtype) -> Trace:
-    """The program for the log density and gradient of the unconstrained vector."""
-    if isinstance(logdensity, jax.stages.Wrapped):
-        # A `jit` around it all would only freeze what the function closes over.
-        logdensity = getattr(logdensity, "__wrapped__", logdensity)
-    check_signature(logdensity, data.is_given)
+def trace_with_data(
+    method: Callable,
+    function: Callable,
+    data: Data,
+    example: Any,
+    dtype: np.dtype,
+    *,
+    code: Any,
+    parameters: Sequence[Path] = (),
+) -> Trace:
+    """The program of `function(data, x)` for a pytree `x` with the shapes of `example`.
+
+    `method` is `trace_program` or `trace_value_and_grad`. `code` is any object that stands for
+    the user's code from one call to the next, and `parameters` serve error messages.
+    """
     try:
         return trace_at_best_width(
-            lambda width: _Tracing(logdensity, layout, data, width).run(), dtype
+            lambda width: _Tracing(function, data, example, width).run(method, code), dtype
         )
     except ModelError:
         raise
     except Exception as error:
-        raise ModelError(explain_failure(error, layout, data)) from error
+        cause = error.__cause__ if isinstance(error, VariableFailure) else error
+        raise ModelError(explain_failure(error, list(parameters), data)) from cause
 
 
 class _Tracing:
-    """One density at one float width.
+    """One function at one float width.
 
     A size, a mask or an argument of NumPy must be concrete. Nothing says beforehand which data
     are used so, and so they are found by trial. Concrete arrays still end up as arguments.
     """
 
-    def __init__(self, logdensity: Callable, layout: Layout, data: Data, width: np.dtype) -> None:
-        self.logdensity = logdensity
-        self.layout = layout
+    def __init__(self, function: Callable, data: Data, example: Any, width: np.dtype) -> None:
+        self.function = function
         self.data = data
+        self.width = width
         self.arrays = {path: cast_data(array, width) for path, array in data.arrays.items()}
-        self.x = jax.ShapeDtypeStruct((layout.dimension,), width)
+        self.x = jax.tree.map(lambda leaf: _abstract(leaf, width), example)
 
-    def run(self) -> Trace:
-        function = getattr(self.logdensity, "func", self.logdensity)
-        code = getattr(function, "__code__", type(function))
-        trace = self._try(trace_value_and_grad, _concrete_before.get(code, frozenset()))
+    def run(self, method: Callable, code: Any) -> Trace:
+        concrete = _concrete_before.get(code, frozenset())
+        trace = self._try(method, concrete)
         # The value alone is quick to try and shows the user's own faults. The gradient can need
         # more, such as the bounds of a `fori_loop`.
-        for probe in (trace_jaxpr, trace_value_and_grad):
+        for probe in (trace_jaxpr, method):
             if isinstance(trace, Trace):
-                return trace
+                break
             found = self._find_concrete(probe)
             if isinstance(found, frozenset):
-                _concrete_before[code] = found
-                trace = self._try(trace_value_and_grad, found)
+                concrete = _concrete_before[code] = found
+                trace = self._try(method, found)
             elif probe is trace_jaxpr:
                 raise found
         if isinstance(trace, Exception):
             raise ModelError(not_differentiable(trace)) from trace
-        return trace
+        concrete = concrete.intersection(self.arrays)
+        return dataclasses.replace(trace, concrete=concrete, width=self.width)
 
     def _try(self, trace: Callable, concrete: Paths) -> Any:
         """The result of a trace, or its error if other concrete data might avoid that."""
         traced = {path: array for path, array in self.arrays.items() if path not in concrete}
         try:
-            return trace(self._log_density, traced, self.x)
+            return trace(self._call, traced, self.x)
         except Exception as error:
             _drop_locals(error)
             if isinstance(error, ModelError) or is_width_clash(error):
                 raise
             return error
 
-    def _log_density(self, traced: dict[Path, Any], x: jax.Array) -> jax.Array:
-        parts = self.layout.split(x)
-        arguments = [self.layout.constrain(parts)]
-        if self.data.is_given:
-            values = {
-                path: traced[path] if path in traced else _concrete_value(array)
-                for path, array in self.arrays.items()
-            }
-            arguments.append(self.data.rebuild(values))
-        value = jnp.asarray(as_scalar(self.logdensity(*arguments)), x.dtype)
-        return functools.reduce(operator.add, self.layout.log_jacobians(parts), value)
+    def _call(self, traced: dict[Path, Any], x: Any) -> Any:
+        values = {
+            path: traced[path] if path in traced else _concrete_value(array)
+            for path, array in self.arrays.items()
+        }
+        return self.function(self.data.rebuild(values), x)
 
     def _find_concrete(self, probe: Callable) -> Paths | Exception:
         """The fewest data that `probe` needs concrete, or its error if none would help."""
@@ -113,7 +118,7 @@ class _Tracing:
                 return self._release(probe, concrete, [p for p in self.arrays if p in concrete])
             errors.append(outcome)
         # The attempt that came furthest met the user's real fault.
-        return max(reversed(errors), key=_lines_reached)
+        return max(reversed(errors), key=_progress)
 
     def _release(self, probe: Callable, concrete: Paths, group: list[Path]) -> Paths:
         """`concrete` without the members of `group` that can be traced after all."""
@@ -130,12 +135,20 @@ def _concrete_value(array: np.ndarray) -> Any:
     return array.copy() if array.ndim else array.item()
 
 
-def _lines_reached(error: Exception) -> int:
-    """The line of the user's function at which `error` arose."""
-    frames = list(traceback.walk_tb(error.__traceback__))
-    codes = [frame.f_code for frame, _ in frames]
-    ours = _Tracing._log_density.__code__
-    return frames[codes.index(ours) + 1][1] if ours in codes[:-1] else 0
+def _abstract(example: Any, width: np.dtype) -> jax.ShapeDtypeStruct:
+    leaf = example if hasattr(example, "dtype") else np.asarray(example)
+    dtype = jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
+    return jax.ShapeDtypeStruct(leaf.shape, width if is_floating(leaf) else dtype)
+
+
+def _progress(error: Any) -> tuple[int, int]:
+    """The variable of a `Model`, and the line of the user's function, at which `error` arose."""
+    position = 0
+    if isinstance(error, VariableFailure):
+        position, error = error.position, error.__cause__
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = (line for frame, line in frames if not frame.f_code.co_filename.startswith(_LIBRARIES))
+    return position, next(lines, 0)
 
 
 def _drop_locals(error: Exception) -> None:

@@ -1,0 +1,118 @@
+"""What a front end supplies so that a Target can be made from it."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesjax.models.failures import as_scalar, check_signature
+from bayesjax.models.layout import Layout
+
+
+class Terms(NamedTuple):
+    """The parts of a log density at one point. Each list holds arrays, to be summed."""
+
+    jacobians: list[Any]
+    priors: list[Any]  # on the natural scale
+    pointwise: dict[str, Any]  # by observed variable, with zeros where it is masked
+    factors: list[Any]  # count as likelihood, though they belong to no observation
+
+
+class Joint:
+    """A model as JAX functions of `(data, x)`, where `x` is the flat unconstrained vector.
+
+    A front end overrides `natural` and `terms`, and sets what else it knows. Its
+    `to_target(init, *, starts, data, constraints, dtype, gradient)` then returns
+    `assemble_target(joint, ...)`, which does the tracing, float widths and reuse of programs.
+
+    Attributes:
+        layout: The blocks of `x`. One whose transform only `natural` knows is `real` here.
+        code: Any object that stands for the user's code from one fit to the next.
+        recorded: The keys of `natural`, in order, or None if `layout` alone gives the draws.
+        derived: Those of `recorded` that are functions of the others.
+        discrete: The names of the blocks of `x` that hold whole numbers.
+        has_prior: Whether `terms` tells the prior from the likelihood.
+        draw_prior: `(data, key) -> x`, or None if the prior cannot be drawn from.
+    """
+
+    layout: Layout
+    code: Any
+    recorded: tuple[str, ...] | None = None
+    derived: tuple[str, ...] = ()
+    discrete: tuple[str, ...] = ()
+    sites: tuple[Any, ...] = ()
+    has_prior = True
+    draw_prior: Callable[[Any, jax.Array], jax.Array] | None = None
+
+    def natural(self, data: Any, x: jax.Array) -> dict[str, Any]:
+        """The values that a fit records, by name."""
+        raise NotImplementedError
+
+    def terms(self, data: Any, x: jax.Array) -> Terms:
+        """Every part of the density. What a caller does not use is dropped from its program."""
+        raise NotImplementedError
+
+    def observed(self, data: Any) -> dict[str, np.ndarray]:
+        """The observations behind `Terms.pointwise`, from NumPy data. They may be masked."""
+        return {}
+
+    def as_given(self, data: Any) -> Any:
+        """NumPy data in the form that the user would pass, where the front end changed that."""
+        return data
+
+    def blame(self, target: Any, x: np.ndarray) -> str | None:
+        """Which term is not finite at `x`, if the front end can tell."""
+        return None
+
+    def log_density(self, data: Any, x: jax.Array) -> jax.Array:
+        terms = self.terms(data, x)
+        return total(
+            [*terms.priors, *terms.pointwise.values(), *terms.factors, *terms.jacobians], x
+        )
+
+    def log_jacobian(self, data: Any, x: jax.Array) -> jax.Array:
+        return total(self.terms(data, x).jacobians, x)
+
+    def log_prior(self, data: Any, x: jax.Array) -> jax.Array:
+        terms = self.terms(data, x)
+        return total([*terms.priors, *terms.jacobians], x)
+
+    def log_likelihood(self, data: Any, x: jax.Array) -> jax.Array:
+        terms = self.terms(data, x)
+        return total([*terms.pointwise.values(), *terms.factors], x)
+
+
+def total(terms: Iterable[Any], like: jax.Array) -> jax.Array:
+    """The sum of all entries of `terms`, in the float width of `like`."""
+    sums = [term.sum() if np.ndim(term) else term for term in terms]
+    return jnp.asarray(functools.reduce(operator.add, sums) if sums else 0, like.dtype)
+
+
+class FunctionJoint(Joint):
+    """`logdensity(params)`, or `logdensity(params, data)`."""
+
+    has_prior = False
+
+    def __init__(self, logdensity: Callable, layout: Layout, has_data: bool) -> None:
+        if isinstance(logdensity, jax.stages.Wrapped):
+            # A `jit` around it all would only freeze what the function closes over.
+            logdensity = getattr(logdensity, "__wrapped__", logdensity)
+        check_signature(logdensity, has_data)
+        function = getattr(logdensity, "func", logdensity)
+        self.code = getattr(function, "__code__", type(function))
+        self.layout = layout
+        self._logdensity = logdensity
+        self._has_data = has_data
+
+    def natural(self, data: Any, x: jax.Array) -> dict[str, Any]:
+        return self.layout.named(self.layout.constrain(self.layout.split(x)))
+
+    def terms(self, data: Any, x: jax.Array) -> Terms:
+        parts = self.layout.split(x)
+        value = self._logdensity(self.layout.constrain(parts), *[data] * self._has_data)
+        value = jnp.asarray(as_scalar(value), x.dtype)
+        return Terms(self.layout.log_jacobians(parts), [], {}, [value])
