@@ -1,8 +1,17 @@
 """Distributions with densities, draws, moments and quantiles, and the sets that they live on."""
 
 from bayesjax.distributions.base import Distribution
-from bayesjax.distributions.bounded import Beta, Exponential, Flat, Gamma, InverseGamma, Uniform
+from bayesjax.distributions.bounded import (
+    Beta,
+    Exponential,
+    Flat,
+    Gamma,
+    InverseGamma,
+    Lomax,
+    Uniform,
+)
 from bayesjax.distributions.choices import Bernoulli, Categorical, DiscreteUniform
+from bayesjax.distributions.correlated import LKJCholesky, MultivariateNormal, MultivariateStudentT
 from bayesjax.distributions.counts import (
     BetaBinomial,
     Binomial,
@@ -21,6 +30,9 @@ from bayesjax.distributions.location_scale import (
     Normal,
     StudentT,
 )
+from bayesjax.distributions.mixture import Mixture
+from bayesjax.distributions.proportions import Dirichlet, DirichletMultinomial, Multinomial
+from bayesjax.distributions.restricted import Ordered, Truncated
 
 __all__ = [
     "Bernoulli",
@@ -29,6 +41,8 @@ __all__ = [
     "Binomial",
     "Categorical",
     "Cauchy",
+    "Dirichlet",
+    "DirichletMultinomial",
     "DiscreteUniform",
     "Distribution",
     "Exponential",
@@ -39,12 +53,20 @@ __all__ = [
     "HalfNormal",
     "HalfStudentT",
     "InverseGamma",
+    "LKJCholesky",
     "Laplace",
     "LogNormal",
     "Logistic",
+    "Lomax",
+    "Mixture",
+    "Multinomial",
+    "MultivariateNormal",
+    "MultivariateStudentT",
     "NegativeBinomial",
     "Normal",
+    "Ordered",
     "Poisson",
     "StudentT",
+    "Truncated",
     "Uniform",
 ]

@@ -118,18 +118,16 @@ class Distribution:
         value = self._value(value)
         with np.errstate(all="ignore"):
             terms = self._log_density(value)
-        for name in self._traced_names():
-            if name not in self._self_checking:
-                terms = jnp.where(self._requirement(name)[0], terms, math.nan)
+        terms = self._void_invalid(terms, skip=self._self_checking)
         points = np.shape(value)[: np.ndim(value) - len(self.event_shape)]
         return _as_array(ops.broadcast(terms, np.broadcast_shapes(points, self.batch_shape)))
 
     def sample(self, key: Any, shape: Shape | int = ()) -> jax.Array:
         """Draws of shape `shape + batch_shape + event_shape`."""
         sizes = shape if isinstance(shape, tuple | list) else (shape,)
-        shape = tuple(whole_number("A size in shape", size, 0) for size in sizes)
+        shape = tuple(whole_number("A size in shape", size, 0) for size in sizes) + self.batch_shape
         if is_traced(key) or self._is_traced():
-            return self._sample(as_key(key), shape)
+            return self._valid_draws(as_key(key), shape)
         return _compiled_sample(self, as_key(key), shape)
 
     def cdf(self, value: Any) -> Array:
@@ -138,11 +136,11 @@ class Distribution:
 
     def log_cdf(self, value: Any) -> Array:
         """log P(X <= value), for a left-censored observation."""
-        return self._finish(self.log_tails(value)[0])
+        return self._over_batch(self.log_tails(value)[0])
 
     def log_survival(self, value: Any) -> Array:
         """log P(X > value), for a right-censored observation."""
-        return self._finish(self.log_tails(value)[1])
+        return self._over_batch(self.log_tails(value)[1])
 
     def log_tails(self, value: Any) -> Tails:
         """`log_cdf` and `log_survival` together, not broadcast to the batch."""
@@ -155,7 +153,8 @@ class Distribution:
         with np.errstate(all="ignore"):
             below, above = self._log_tails(ops.where(under | over, support.member(()), value))
         below = ops.where(under, -math.inf, ops.where(over, 0.0, below))
-        return below, ops.where(under, 0.0, ops.where(over, -math.inf, above))
+        above = ops.where(under, 0.0, ops.where(over, -math.inf, above))
+        return self._void_invalid(below), self._void_invalid(above)
 
     def icdf(self, prob: Any) -> Array:
         """The smallest value whose CDF reaches `prob`; NaN for a `prob` outside [0, 1]."""
@@ -166,7 +165,7 @@ class Distribution:
         with np.errstate(all="ignore"):
             value = self._quantile(ops.log(inner), ops.log1p(-inner))
         end = ops.where(prob == 0, support.low, ops.where(prob == 1, support.high, math.nan))
-        return self._finish(ops.where(is_inner, value, end))
+        return self._over_batch(self._void_invalid(ops.where(is_inner, value, end)))
 
     def _log_density(self, value: Array) -> Array:
         raise NotImplementedError
@@ -203,13 +202,13 @@ class Distribution:
     def _is_traced(self) -> bool:
         return any(map(is_traced, jax.tree.leaves(self)))
 
-    def _traced_names(self) -> list[str]:
-        """The parameters that could not be checked when the distribution was built."""
-        return [
-            name
-            for name, value in self.parameters.items()
-            if name in self.domains and ops.in_jax(value)
-        ]
+    def _void_invalid(self, values: Array, event_ndim: int = 0, skip: tuple = ()) -> Array:
+        """Apply the checks that had to wait, because their parameters are traced."""
+        for name, value in self.parameters.items():
+            if name in self.domains and name not in skip and ops.in_jax(value):
+                holds = ops.with_axes(self._requirement(name)[0], event_ndim)
+                values = ops.void_unless(holds, values)
+        return values
 
     def _read(self, name: str, value: Any) -> Any:
         if name not in self.domains:
@@ -254,21 +253,15 @@ class Distribution:
             )
         return value
 
-    def _sample(self, key: jax.Array, shape: Shape) -> jax.Array:
-        draws = self._draw(key, shape + self.batch_shape)
-        invalid = math.nan if jnp.issubdtype(draws.dtype, np.floating) else -1
-        for name in self._traced_names():
-            holds = ops.with_axes(self._requirement(name)[0], len(self.event_shape))
-            draws = jnp.where(holds, draws, invalid)
-        return draws
+    def _valid_draws(self, key: jax.Array, shape: Shape) -> jax.Array:
+        return self._void_invalid(self._draw(key, shape), len(self.event_shape))
 
     def _moment(self, order: int) -> Array:
         with np.errstate(all="ignore"):
-            return _as_array(ops.broadcast(self._moments()[order], self.shape))
+            moment = self._void_invalid(self._moments()[order], len(self.event_shape))
+        return _as_array(ops.broadcast(moment, self.shape))
 
-    def _finish(self, result: Array) -> Array:
-        for name in self._traced_names():
-            result = jnp.where(self._requirement(name)[0], result, math.nan)
+    def _over_batch(self, result: Array) -> Array:
         return _as_array(ops.broadcast(result, self.batch_shape))
 
     def _require_scalar(self, what: str) -> None:
@@ -291,9 +284,15 @@ class Distribution:
         return result
 
 
+def require_distribution(name: str, value: Any) -> Distribution:
+    if not isinstance(value, Distribution):
+        raise ModelError(f"{name} is {value!r:.60}; it must be a distribution, such as Normal().")
+    return value
+
+
 @functools.partial(jax.jit, static_argnums=2)
 def _compiled_sample(distribution: Distribution, key: jax.Array, shape: Shape) -> jax.Array:
-    return distribution._sample(key, shape)
+    return distribution._valid_draws(key, shape)
 
 
 def _as_array(result: Array) -> Array:

@@ -11,7 +11,7 @@ from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array
 from bayesjax.distributions import ops, tails
 from bayesjax.distributions.base import Distribution
-from bayesjax.distributions.gamma_draws import exp_above_zero, log_gamma
+from bayesjax.distributions.gamma_draws import exp_above_zero, gamma, log_gamma
 from bayesjax.distributions.ops import Shape
 from bayesjax.distributions.parameters import FINITE, POSITIVE
 from bayesjax.distributions.scalar_sets import (
@@ -56,6 +56,37 @@ class Exponential(Distribution):
         return -log_above / self.rate
 
 
+class Lomax(Distribution):
+    """An exponential whose rate is drawn from Gamma(concentration, rate=scale)."""
+
+    domains: ClassVar = {"concentration": POSITIVE, "scale": POSITIVE}
+    _self_checking = ("concentration", "scale")
+
+    def __init__(self, concentration: Any, scale: Any = 1.0) -> None:
+        super().__init__(concentration=concentration, scale=scale)
+
+    @property
+    def support(self) -> Constraint:
+        return nonnegative
+
+    def _log_density(self, value: Array) -> Array:
+        a, scale = self.concentration, self.scale
+        return ops.plus(ops.log(a), -ops.log(scale), (-1 - a) * ops.log1p(value / scale))
+
+    def _draw(self, key: jax.Array, shape: Shape) -> jax.Array:
+        return self.scale * jnp.expm1(Exponential(self.concentration)._draw(key, shape))
+
+    def _moments(self) -> tuple[Array, Array]:
+        mean, spread = InverseGamma(self.concentration, self.scale)._moments()
+        return mean, spread * self.concentration
+
+    def _log_tails(self, value: Array) -> Tails:
+        return Exponential(self.concentration)._log_tails(ops.log1p(value / self.scale))
+
+    def _quantile(self, log_below: Array, log_above: Array) -> Array:
+        return self.scale * ops.expm1(-log_above / self.concentration)
+
+
 class Gamma(Distribution):
     """The mean is concentration / rate."""
 
@@ -75,8 +106,7 @@ class Gamma(Distribution):
         return ops.plus(ops.times(ops.log(rate), a), -ops.gammaln(a), power, -rate * value)
 
     def _draw(self, key: jax.Array, shape: Shape) -> jax.Array:
-        logs = log_gamma(key, self.concentration, shape, self._dtype)
-        return exp_above_zero(logs - ops.log(self.rate))
+        return gamma(key, self.concentration, shape, self._dtype, rate=self.rate)
 
     def _moments(self) -> tuple[Array, Array]:
         mean = self.concentration / self.rate

@@ -249,10 +249,6 @@ class BetaBinomial(Distribution):
         terms = BetaBinomial(*map(ops.with_axes, self.parameters.values())).log_prob(grid)
         return summed_tails(terms, value)
 
-    def _quantile(self, log_below: Array, log_above: Array) -> Array:
-        # Closing over the distribution keeps total_count concrete inside the search.
-        return tails.search_quantile(self, log_below, log_above)
-
 
 def summed_tails(log_masses: Array, value: Array) -> Tails:
     """The tails at `value` of the masses on 0, 1, 2, ... along the last axis."""

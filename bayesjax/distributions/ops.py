@@ -120,9 +120,27 @@ def log_complement(log_p: Array) -> Array:
 def log_sum_exp(terms: Array) -> Array:
     """Over the last axis."""
     xp = namespace_of(terms)
-    top = xp.max(jax.lax.stop_gradient(terms) if in_jax(terms) else terms, axis=-1)
+    top = xp.max(held_fixed(terms), axis=-1)
     top = where(isfinite(top), top, 0.0)
     return safe_log(xp.sum(exp(terms - top[..., None]), axis=-1)) + top
+
+
+def log_sum_exp_of(terms: list[Array]) -> Array:
+    """Over a few separate arrays, entry by entry."""
+    top = functools.reduce(maximum, map(held_fixed, terms))
+    top = where(isfinite(top), top, 0.0)
+    return safe_log(plus(*(exp(term - top) for term in terms))) + top
+
+
+def held_fixed(value: Any) -> Any:
+    """`value`, with no derivative."""
+    return jax.lax.stop_gradient(value) if in_jax(value) else value
+
+
+def void_unless(is_valid: Array, values: Array) -> Array:
+    """NaN where not valid; in integers, which have no NaN, -1."""
+    is_integer = np.dtype(getattr(values, "dtype", float)).kind == "i"
+    return where(is_valid, values, -1 if is_integer else math.nan)
 
 
 def log_rising(start: Array, steps: Array) -> Array:

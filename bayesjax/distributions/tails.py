@@ -73,20 +73,26 @@ def _with_shape_derivatives(function: Callable, density: Callable, sign: float) 
     def logged(*args: Array) -> Array:
         return jnp.log(function(*args))
 
-    @logged.defjvp
-    def _(args: tuple, tangents: tuple) -> tuple[Array, Array]:
+    def slope(position: int, args: tuple, result: Array) -> Array:
+        if position == len(args) - 1:
+            return sign * jnp.exp(density(*args) - result)
+        size = args[position]
+        step = jnp.minimum(size, jnp.sqrt(size)) * float(np.finfo(result.dtype).eps) ** (1 / 4) / 4
+        up, down = (
+            logged(*args[:position], size + shift, *args[position + 1 :]) for shift in (step, -step)
+        )
+        return (up - down) / (2 * step)
+
+    def jvp(args: tuple, tangents: tuple) -> tuple[Array, Array]:
         result = logged(*args)
-        slopes = [sign * jnp.exp(density(*args) - result)]
-        for position in reversed(range(len(args) - 1)):
-            size = args[position]
-            step = jnp.minimum(size, jnp.sqrt(size)) * np.finfo(result.dtype).eps ** (1 / 3)
-            up, down = (
-                logged(*args[:position], size + shift, *args[position + 1 :])
-                for shift in (step, -step)
-            )
-            slopes.insert(0, (up - down) / (2 * step))
-        slopes = [jnp.where(jnp.isfinite(slope), slope, 0) for slope in slopes]
-        return result, sum(slope * dot for slope, dot in zip(slopes, tangents, strict=True))
+        change = jnp.zeros_like(result)
+        for position, tangent in enumerate(tangents):
+            if not isinstance(tangent, jax.custom_derivatives.SymbolicZero):
+                rate = slope(position, args, result)
+                change += jnp.where(jnp.isfinite(rate), rate, 0) * tangent
+        return result, change
+
+    logged.defjvp(jvp, symbolic_zeros=True)
 
     def call(*args: Array) -> Array:
         if not ops.in_jax(*args):
@@ -128,29 +134,22 @@ def search_quantile(distribution: Any, log_below: Array, log_above: Array) -> Ar
 
     That takes one step for each bit, whatever the scale, and lands exactly on whole numbers.
     """
-    if ops.in_jax(log_below, log_above, *jax.tree.leaves(distribution)):
-        return _search_in_jax(distribution, log_below, log_above)
-    shape = np.broadcast_shapes(np.shape(log_below), distribution.batch_shape)
-    halve = functools.partial(_halve, distribution, log_below, log_above, np.dtype(np.float64))
-    bracket = _whole_line(shape, np.dtype(np.float64))
-    for step in range(64):
-        bracket = halve(step, bracket)
-    return _from_rank(bracket[1], np.dtype(np.float64))
-
-
-@jax.jit
-def _search_in_jax(distribution: Any, log_below: Array, log_above: Array) -> Array:
+    shape = np.broadcast_shapes(np.shape(log_below), np.shape(log_above), distribution.batch_shape)
+    problem = (distribution, log_below, log_above)
+    if not ops.in_jax(*jax.tree.leaves(problem)):
+        dtype = np.dtype(np.float64)
+        bracket = _whole_line(shape, dtype)
+        for step in range(64):
+            bracket = _halve(*problem, dtype, step, bracket)
+        return _from_rank(bracket[1], dtype) + 0.0
     dtype = jnp.result_type(log_below, distribution._dtype)
-    shape = np.broadcast_shapes(np.shape(log_below), distribution.batch_shape)
-    problem = lax.stop_gradient((distribution, log_below, log_above))
-    halve = functools.partial(_halve, *problem, dtype)
-    value = _from_rank(
-        lax.fori_loop(0, 8 * dtype.itemsize, halve, _whole_line(shape, dtype))[1], dtype
-    )
+    halve = functools.partial(_halve, *jax.tree.map(ops.held_fixed, problem), dtype)
+    _, rank = lax.fori_loop(0, 8 * dtype.itemsize, halve, _whole_line(shape, dtype))
+    value = _from_rank(rank, dtype)
     if distribution.is_discrete:
         # XLA takes subnormal numbers for zero, so a search for 0 can end just below it.
         return jnp.where(abs(value) < 0.5, 0, value)
-    return _follow_root(value, distribution, log_below, log_above)
+    return _follow_root(value, *problem)
 
 
 @jax.custom_jvp

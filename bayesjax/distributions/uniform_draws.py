@@ -1,5 +1,6 @@
 """Uniform draws, and the rejection loop that turns them into others."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,10 @@ from jax import lax
 
 from bayesjax.distributions.ops import Shape
 
+# Lanes are few enough to stay in cache, and draws a lane so many that they finish together.
+_LEAST_LANES = 256
+_DRAWS_PER_LANE = 128
+
 
 def open_uniform(key: jax.Array, shape: Shape, dtype: Any) -> jax.Array:
     """Uniform on a grid that is symmetric about 1/2, and holds none of 0, 1/2 and 1."""
@@ -17,13 +22,43 @@ def open_uniform(key: jax.Array, shape: Shape, dtype: Any) -> jax.Array:
 
 
 def until_accepted(
-    key: jax.Array, propose: Callable, count: int, parameters: tuple, shape: Shape, dtype: Any
+    key: jax.Array, propose: Callable, parameters: tuple[jax.Array, ...], shape: Shape
 ) -> jax.Array:
+    """Rejection sampling. `propose(u, v, *parameters)` gives proposals, and which are rejected.
+
+    `u` and `v` are uniform. A NaN proposal must not be rejected, or the loop would never end.
+    """
+    size, dtype = math.prod(shape), parameters[0].dtype
+    if size > 2 * _LEAST_LANES:
+        return _in_lanes(key, propose, parameters, shape)
+
     def attempt(state: tuple) -> tuple:
         trip, values, pending = state
-        uniforms = open_uniform(jax.random.fold_in(key, trip), (count, *shape), dtype)
-        proposal, rejected = propose(uniforms, *parameters)
+        u, v = open_uniform(jax.random.fold_in(key, trip), (2, *shape), dtype)
+        proposal, rejected = propose(u, v, *parameters)
         return trip + 1, jnp.where(pending, proposal, values), pending & rejected
 
     start = (np.uint32(0), jnp.zeros(shape, dtype), jnp.ones(shape, bool))
     return lax.while_loop(lambda state: state[2].any(), attempt, start)[1]
+
+
+def _in_lanes(
+    key: jax.Array, propose: Callable, parameters: tuple[jax.Array, ...], shape: Shape
+) -> jax.Array:
+    """Each lane works through its own share of the draws, so none waits on another's rejection."""
+    size, dtype = math.prod(shape), parameters[0].dtype
+    lanes = max(_LEAST_LANES, size // _DRAWS_PER_LANE)
+    flat = [
+        x.reshape(()) if x.size == 1 else jnp.broadcast_to(x, shape).ravel() for x in parameters
+    ]
+
+    def attempt(state: tuple) -> tuple:
+        trip, values, places = state
+        u, v = open_uniform(jax.random.fold_in(key, trip), (2, lanes), dtype)
+        current = (x.at[places].get(mode="clip") if x.ndim else x for x in flat)
+        proposal, rejected = propose(u, v, *current)
+        values = values.at[places].set(proposal, mode="drop", unique_indices=True)
+        return trip + 1, values, jnp.where(rejected, places, places + lanes)
+
+    start = (np.uint32(0), jnp.zeros(size, dtype), jnp.arange(lanes, dtype=np.uint32))
+    return lax.while_loop(lambda state: state[2].min() < size, attempt, start)[1].reshape(shape)
