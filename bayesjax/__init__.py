@@ -6,6 +6,8 @@ from bayesjax.distributions import constraints
 from bayesjax.errors import ConvergenceWarning, ModelError
 from bayesjax.kernels import metrics
 from bayesjax.sampling.fit import Fit
+from bayesjax.sampling.loading import load
+from bayesjax.sampling.many import sample_many
 from bayesjax.sampling.run import run
 from bayesjax.sampling.sample import sample
 
@@ -16,8 +18,29 @@ __all__ = [
     "constraints",
     "diagnostics",
     "kernels",
+    "load",
     "metrics",
     "run",
     "sample",
+    "sample_many",
     "warmup",
 ]
+
+
+def __getattr__(name):  # type: ignore
+    import importlib
+
+    if name in ("distributions", "montecarlo", "approximate", "exact", "evaluation", "plots"):
+        return importlib.import_module(f"bayesjax.{name}")
+    homes = {
+        "Model": "models.model",
+        "from_numpyro": "adapters",
+        "from_pymc": "adapters",
+        "smc": "montecarlo",
+        "laplace": "approximate",
+        "loo": "evaluation",
+        "waic": "evaluation",
+    }
+    if name in homes:
+        return getattr(importlib.import_module(f"bayesjax.{homes[name]}"), name)
+    raise AttributeError(name)

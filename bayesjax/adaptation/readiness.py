@@ -72,17 +72,18 @@ def is_drifting(earlier: Window, later: Window) -> bool:
     return bool(abs(change) > 1 + later.log_density.std())
 
 
+def decorrelation(x: np.ndarray) -> np.ndarray:
+    """One minus the lag-one autocorrelation of each coordinate of (chain, draw, coordinate)."""
+    chains, length, _ = x.shape
+    jumps = sum_squares(np.diff(x, axis=1)).sum(axis=0) / (chains * (length - 1))
+    return jumps / (2 * x.var(axis=(0, 1)))
+
+
 def rough_ess_per_draw(window: Window) -> float:
     """Of the slowest coordinate or the log density, were each an AR(1) process.
 
     It rests on mean squared jumps, which a few dozen draws estimate well.
     """
-    chains, length = window.log_density.shape
-
-    def decorrelation(x: np.ndarray) -> np.ndarray:
-        jumps = sum_squares(np.diff(x, axis=1)).sum(axis=0) / (chains * (length - 1))
-        return jumps / (2 * x.var(axis=(0, 1)))
-
     # A constant coordinate is frozen, but a constant log density is just flat.
     slowest = np.fmin(
         np.nan_to_num(decorrelation(window.position)).min(initial=1),

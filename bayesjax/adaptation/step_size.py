@@ -45,15 +45,18 @@ class Reflex(NamedTuple):
         """Stays at `step_size`, except to free a chain that keeps being rejected."""
         return cls(rate=1.0, target=0.5, ceiling=step_size)
 
+    def respond(self, step_size: jax.Array, acceptance: jax.Array) -> jax.Array:
+        moved = step_size * jnp.exp(self.rate * (acceptance - self.target))
+        floor = math.sqrt(jnp.finfo(step_size.dtype).tiny)
+        return jnp.clip(moved, floor, self.ceiling).astype(step_size.dtype)
+
 
 def adaptive_step(
     kernel: Hamiltonian, reflex: Reflex, state: State, step_size: jax.Array, noise: Noise
 ) -> tuple[State, jax.Array]:
     """One transition at `step_size`, and the step size for the next."""
     state = kernel.replace(step_size=step_size).step(state, noise)
-    moved = step_size * jnp.exp(reflex.rate * (state.info.acceptance - reflex.target))
-    floor = math.sqrt(jnp.finfo(step_size.dtype).tiny)
-    return state, jnp.clip(moved, floor, reflex.ceiling).astype(step_size.dtype)
+    return state, reflex.respond(step_size, state.info.acceptance)
 
 
 def estimate_step_size(

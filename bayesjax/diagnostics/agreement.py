@@ -46,7 +46,9 @@ def nested_rhat(x: PyTree, num_superchains: int) -> PyTree:
     superchains. Otherwise it hides separate modes: use `rhat`. One draw per chain is enough.
     """
     check_count(num_superchains, "nested_rhat: num_superchains", 2)
-    return map_draws(lambda rows: _nested(rows, num_superchains), x, "nested_rhat", 1)
+    return map_draws(
+        lambda rows: nested_scale_reduction(rows, num_superchains), x, "nested_rhat", 1
+    )
 
 
 def scale_reduction(rows: Array) -> Array:
@@ -84,7 +86,7 @@ def _classic(rows: Array) -> Array:
     return scale_reduction(rescale(rows)[0])
 
 
-def _nested(rows: Array, num_superchains: int) -> Array:
+def nested_scale_reduction(rows: Array, num_superchains: int) -> Array:
     count, chains, draws = rows.shape
     if chains % num_superchains or chains * draws < 2 * num_superchains:
         raise ModelError(

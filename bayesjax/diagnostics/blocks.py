@@ -1,7 +1,6 @@
 """Apply a statistic to many parameters, a cache-sized block at a time."""
 
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.arrays import Array, namespace
+from bayesjax.cores import usable_cores
 
 # Maps float rows of shape (parameter, chain, draw) to (parameter, ...).
 Statistic = Callable[[Array], Array]
@@ -47,7 +47,7 @@ def map_on_host(statistic: Statistic, arrays: Sequence[np.ndarray]) -> np.ndarra
     if not blocks:
         return evaluate([np.zeros((1, chains, draws))])[:0]
     affordable = min(MAX_THREADS, VALUES_AT_ONCE // (chains * draws))
-    threads = min(_usable_cores(), affordable, len(blocks) // BLOCKS_PER_THREAD)
+    threads = min(usable_cores(), affordable, len(blocks) // BLOCKS_PER_THREAD)
     if threads < 2:
         return np.concatenate([evaluate(block) for block in blocks])
     with ThreadPoolExecutor(threads) as executor:
@@ -93,9 +93,3 @@ def _float_type(x: jax.Array) -> np.dtype:
 
 def _is_in_host_memory(x: jax.Array) -> bool:
     return not isinstance(x, jax.core.Tracer) and all(d.platform == "cpu" for d in x.devices())
-
-
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -15,7 +15,6 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesjax.diagnostics.agreement import variance_ratio
-from bayesjax.diagnostics.arrays import pool, split_chains
 from bayesjax.diagnostics.blocks import map_on_host
 from bayesjax.diagnostics.precision import effective_size
 from bayesjax.diagnostics.ranked import RankedDraws
@@ -53,19 +52,16 @@ class Mixing(NamedTuple):
     rhat: np.ndarray
     ess: np.ndarray  # the smaller of bulk and tail
     odd_chain: np.ndarray  # the frozen one, or the furthest from the rest
-    marked_score: np.ndarray  # the mean normal score of the marked draws
 
 
-def assess_mixing(arrays: Sequence[np.ndarray], num_judged: int, marked: np.ndarray) -> Mixing:
-    """Assess every scalar of `arrays`, and locate the draws that (chain, draw) `marked` flags."""
-    positions = np.flatnonzero(split_chains(marked[None]))
+def assess_mixing(arrays: Sequence[np.ndarray], num_judged: int) -> Mixing:
+    """Assess every scalar of `arrays`."""
 
     def assess(rows: np.ndarray) -> np.ndarray:
         ranked = RankedDraws(rows)
         ess = np.minimum(ranked.ess_bulk, ranked.ess_tail)
         finding, odd_chain = _classify(rows, ranked, ess, num_judged)
-        marked_score = pool(ranked.scores)[:, positions].sum(axis=-1) / len(positions)
-        return np.column_stack([finding, ranked.rhat, ess, odd_chain, marked_score])
+        return np.column_stack([finding, ranked.rhat, ess, odd_chain])
 
     return Mixing(*map_on_host(assess, arrays).T)
 
@@ -73,6 +69,16 @@ def assess_mixing(arrays: Sequence[np.ndarray], num_judged: int, marked: np.ndar
 def critical_score(num_tests: int) -> float:
     """What the largest of this many standard normals rarely exceeds."""
     return -NormalDist().inv_cdf(FALSE_ALARMS_PER_TEST / num_tests)
+
+
+def exceeds_chance(
+    ratio: np.ndarray, freedom_above: float, freedom_below: float | np.ndarray, num_tests: int
+) -> np.ndarray:
+    """An F test of a ratio of variances, with Paulson's normal approximation."""
+    root, noise_above, noise_below = np.cbrt(ratio), 2 / 9 / freedom_above, 2 / 9 / freedom_below
+    excess = root * (1 - noise_below) - (1 - noise_above)
+    limit = critical_score(num_tests) * np.sqrt(noise_above + root**2 * noise_below)
+    return (excess > limit) | np.isposinf(ratio)
 
 
 def ess_limit(num_judged: int) -> float:
@@ -116,15 +122,13 @@ def _second_look(ranked: RankedDraws, chosen: np.ndarray, num_judged: int) -> np
 
 
 def _chains_differ(halves: np.ndarray, size: np.ndarray, num_judged: int) -> np.ndarray:
-    """An F test of the half chains' means, with Paulson's normal approximation."""
+    """An F test of the half chains' means."""
     expected = _variance_of_mean(halves, size)
-    root = np.cbrt(variance_ratio(halves) / expected)
-    noise_above = 2 / (9 * (halves.shape[1] - 1))
     # The ESS has one degree of freedom per five effective draws, and a bias in short chains that
     # does not average out over many of them.
-    noise_below = 2 / (9 * size / 5) + ((0.1 + np.minimum(expected, 0.1)) / 3) ** 2
-    excess = root * (1 - noise_below) - (1 - noise_above)
-    return excess > critical_score(num_judged) * np.sqrt(noise_above + root**2 * noise_below)
+    freedom = 1 / (5 / size + (0.1 + np.minimum(expected, 0.1)) ** 2 / 2)
+    ratio = variance_ratio(halves) / expected
+    return exceeds_chance(ratio, halves.shape[1] - 1, freedom, num_judged)
 
 
 def _one_chain_differs(halves: np.ndarray, size: np.ndarray, num_judged: int) -> np.ndarray:

@@ -1,12 +1,29 @@
 """R-hat, bulk ESS and tail ESS together, from one sort."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from bayesjax.diagnostics.agreement import rank_rhat
 from bayesjax.diagnostics.arrays import split_chains
+from bayesjax.diagnostics.blocks import map_on_host
 from bayesjax.diagnostics.intervals import sort_draws
 from bayesjax.diagnostics.precision import effective_size, tail_indicators, tail_size
 from bayesjax.diagnostics.ranks import Ranking
+
+
+def least_mixed(
+    draws: Mapping[str, np.ndarray], fixed: Mapping[str, np.ndarray]
+) -> tuple[float, float]:
+    """The least of all bulk and tail ESS, and the greatest R-hat. A frozen scalar has no ESS."""
+
+    def assess(rows: np.ndarray) -> np.ndarray:
+        ranked = RankedDraws(rows)
+        return np.column_stack([np.fmin(ranked.ess_bulk, ranked.ess_tail), ranked.rhat])
+
+    masks = [np.broadcast_to(fixed.get(name, False), x.shape[2:]) for name, x in draws.items()]
+    ess, rhat = map_on_host(assess, list(draws.values()))[~np.concat(masks, axis=None)].T
+    return float(np.nan_to_num(ess).min()), float(np.nan_to_num(rhat, nan=np.inf).max())
 
 
 class RankedDraws:

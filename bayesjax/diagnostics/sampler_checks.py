@@ -100,7 +100,8 @@ def _rejection_runs(moved: np.ndarray) -> Iterator[Problem]:
     chain = int(runs.argmax())
     limit = max(MIN_STUCK_DRAWS, min(MAX_STUCK_SHARE * moved.size, draws / 2))
     if runs[chain] >= max(MIN_STUCK_DRAWS, limit / 2):
-        is_fatal = bool(runs[chain] >= limit)
+        # Among thousands of chains, one that sticks holds too few of the draws to matter.
+        is_fatal = bool(runs[runs >= limit].sum() > MAX_BARRED_SHARE * moved.size)
         effect = "enough to bias the estimates" if is_fatal else "too few to bias the estimates"
         yield Problem(
             f"Chain {chain} was stuck for {runs[chain]:,} of its {draws:,} draws in a row, "

@@ -1,52 +1,99 @@
-"""The kept draws: taken with a frozen kernel, and taken again if it proves unfit."""
+"""The loop that takes a sampler's transitions, a round at a time, and keeps what was asked for."""
 
 import time
+from dataclasses import replace
 
-from bayesjax.kernels.hamiltonian import Hamiltonian
-from bayesjax.sampling import trial
-from bayesjax.sampling.block import Row
-from bayesjax.sampling.chains import Chains
-from bayesjax.sampling.progress import Progress
+import numpy as np
+
+from bayesjax.sampling.checkpoint import Checkpoint
+from bayesjax.sampling.hosts import is_alone
+from bayesjax.sampling.keeping import POSITION, STAT, Keeper
+from bayesjax.sampling.record import Record
+from bayesjax.sampling.sampler import Arrays, Sampler
+from bayesjax.sampling.stores import Store
 
 # Rounds keep the chains level for Ctrl-C and the progress bar. Their length changes no draw.
 _SECONDS_PER_ROUND = 0.3
-_FIRST_ROUND = 32
+_FIRST_ROUND, _FIXED_ROUND = 32, 100
+_ENTRIES_PER_ROUND, _ENTRIES_PER_DEVICE_ROUND = 2**21, 2**26
+_RECENT = np.s_[:4, -16:]
 
 
 class Draws:
-    """Room for the draws of a run, filled from the front."""
+    """The draws of a run. `wanted` may be raised as it goes."""
 
-    def __init__(self, chains: Chains, wanted: int, progress: Progress) -> None:
-        self._chains, self._progress = chains, progress
-        self._rows = chains.empty(wanted, chains.dtype)
-        self.wanted, self.count = wanted, 0
+    def __init__(self, sampler: Sampler, keeper: Keeper, store: Store, wanted: int) -> None:
+        self.sampler, self.keeper, self.store, self.wanted = sampler, keeper, store, wanted
+        self.checkpoint: Checkpoint | None = None
+        """Set once the sampler has had its trial, since only then can a snapshot resume it."""
+        self.recent: Arrays = {}
+        settings = sampler.settings
+        self._thin = settings.thin
+        self.transitions = store.count * self._thin
+        entries = _ENTRIES_PER_DEVICE_ROUND if settings.num_devices else _ENTRIES_PER_ROUND
+        self._longest = max(entries // (settings.num_chains * (sampler.target.dimension + 8)), 8)
         self._round = _FIRST_ROUND
 
     @property
-    def rows(self) -> Row:
-        return self._span(0, self.count)
+    def num_transitions(self) -> int:
+        return self.wanted * self._thin
 
-    def _span(self, start: int, stop: int) -> Row:
-        return Row(*(part[:, start:stop] for part in self._rows))
+    def advance_to(self, transitions: int) -> None:
+        self.store.reserve(self.wanted)
+        until = min(transitions, self.num_transitions)
+        while self.transitions < until:
+            # A rerun that reads the journal, and every host, must cut the run in the same places.
+            is_fixed = self.sampler.journal.is_recording or not is_alone()
+            length = _FIXED_ROUND if is_fixed else self._round
+            length, began = (
+                min(length, self._longest, until - self.transitions),
+                time.perf_counter(),
+            )
+            self._take(length)
+            pace = (time.perf_counter() - began) / length
+            self._round = 1 + int(_SECONDS_PER_ROUND / max(pace, 1e-9))
+            self.sampler.progress.sampling(self.store.count, self.wanted)
+            if self.checkpoint is not None and self.checkpoint.is_due:
+                self.commit()
 
-    def extend(self, kernel: Hamiltonian, until: int) -> None:
-        """Draws until each chain has `until` draws, or all that are wanted."""
-        until = min(until, self.wanted)
-        while self.count < until:
-            stop, began = min(self.count + self._round, until), time.perf_counter()
-            self._chains.advance(kernel, self._span(self.count, stop))
-            pace = (time.perf_counter() - began) / (stop - self.count)
-            self.count, self._round = stop, 1 + int(_SECONDS_PER_ROUND / max(pace, 1e-9))
-            self._progress.sampling(self.count, self.wanted)
-
-    def try_out(self, kernel: Hamiltonian, curable: set[trial.Trouble]) -> trial.Trouble | None:
-        """Takes the first draws, and names their divergences or first `curable` trouble."""
-        for checkpoint in trial.CHECKPOINTS:
-            self.extend(kernel, checkpoint)
-            if trial.diverges_often(self.rows):
-                return trial.Trouble.DIVERGENCES
-        troubles = trial.mixing_troubles(self.rows.position, self.wanted)
-        return next((trouble for trouble in troubles if trouble in curable), None)
+    def _take(self, length: int) -> None:
+        target = self.sampler.target
+        shape = (self.sampler.settings.num_chains, length, target.dimension)
+        if self._thin == 1 and self.keeper.keep is None:
+            positions = self.store.room(POSITION, shape, target.dtype)
+        else:
+            positions = np.empty(shape, target.dtype)
+        stats = self.sampler.advance(positions)
+        kept = np.s_[:, (-1 - self.transitions) % self._thin :: self._thin]
+        if positions[kept].size:
+            columns = self.keeper.columns(positions[kept])
+            self.store.append(columns | {STAT + name: x[kept] for name, x in stats.items()})
+        for name, values in ((POSITION, positions), ("log_density", stats["log_density"])):
+            latest = [self.recent.get(name, values[_RECENT][:, :0]), values[_RECENT]]
+            self.recent[name] = np.concat(latest, axis=1)[_RECENT]
+        self.transitions += length
 
     def discard(self) -> None:
-        self.count, self._round = 0, _FIRST_ROUND
+        self.store.clear()
+        self.keeper.moments, self.transitions, self._round = {}, 0, _FIRST_ROUND
+
+    def commit(self) -> None:
+        if self.checkpoint is not None and self.store.count:
+            record, target = self.record(), self.sampler.target
+            report = record.report.with_problems(target.warnings, target.notes)
+            extras = {"transitions": self.transitions, "wanted": self.wanted}
+            self.checkpoint.commit(replace(record, report=report, fixed=target.fixed), extras)
+
+    def record(self) -> Record:
+        sampler, keeper = self.sampler, self.keeper
+        return Record(
+            sampler.settings,
+            sampler.target.dtype.name,
+            keeper.signature,
+            sampler.report(),
+            sampler.snapshot(),
+            self.store.columns(),
+            keeper.paths,
+            keeper.moments,
+            dict(self.recent),
+        )

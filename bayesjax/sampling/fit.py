@@ -1,73 +1,105 @@
 """The result of `sample`."""
 
+import os
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bayesjax.arguments import whole_number
 from bayesjax.diagnostics.summary import Summary, summarize
-from bayesjax.diagnostics.verdict import Verdict, judge
-from bayesjax.kernels.base import State
-from bayesjax.kernels.hamiltonian import Hamiltonian
-from bayesjax.kernels.hmc import HMC
+from bayesjax.diagnostics.verdict import Verdict
+from bayesjax.errors import ConvergenceWarning, ModelError
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import Target
+from bayesjax.models.trees import map_leaves
+from bayesjax.sampling import judging
+from bayesjax.sampling.files import write_arrays
+from bayesjax.sampling.journal import Journal
+from bayesjax.sampling.keeping import POSITION, Keep, Keeper, tree_from
+from bayesjax.sampling.length import Length
+from bayesjax.sampling.methods import find_method
+from bayesjax.sampling.progress import Progress
+from bayesjax.sampling.record import Record, describe, pack
+from bayesjax.sampling.running import make_record
 
-_DRAWS_FOR_PRECISION = 50
 
-
-@dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """Posterior draws, how they were made, and whether to trust them.
+    """Posterior draws, how they were made, and whether to trust them."""
 
-    Attributes:
-        stats: A (chain, draw) array for `log_density` and for each field of `bj.kernels.Info`.
-        num_gradients: Every gradient computed, with warm-up and discarded draws.
-        num_warmup: The transitions of each chain before its first kept draw.
-        unconstrained: The draws as the kernel sees them, (chain, draw, dimension).
-    """
-
-    stats: dict[str, np.ndarray]
-    num_gradients: int
-    num_warmup: int
-    unconstrained: np.ndarray
-    _kernel: Hamiltonian
-    _states: State
-    _target: Target
-    _notes: tuple[str, ...]
-
-    @property
-    def target(self) -> Target:
-        return self._target
+    def __init__(self, record: Record, target: Target | None, keep: Keep = None) -> None:
+        self._record, self._target, self._keep = record, target, keep
 
     @cached_property
     def draws(self) -> Any:
         """The parameters' pytree, with NumPy leaves (chain, draw, ...) on the natural scale."""
-        return self.constrain(self.unconstrained)
+        record = self._record
+        if record.keep is None and self._target is not None:
+            if not record.paths:
+                return self.constrain(self.unconstrained)
+            stored = {record.paths[name]: x for name, x in record.draws.items()}
+            structure = self.constrain(self.unconstrained[:1, :1])
+            return map_leaves(lambda path, _: stored[path], structure)
+        return tree_from({record.paths[name]: x for name, x in record.draws.items()})
 
     @cached_property
-    def kernel(self) -> Hamiltonian:
-        """The frozen kernel, on the flat unconstrained vector."""
-        plain = jax.tree.map(
-            lambda x: x if x.ndim else x.item(), self._kernel.replace(logdensity=None, metric=None)
-        )
-        return plain.replace(
-            logdensity=self._kernel.logdensity, metric=self._on_device(self._kernel.metric)
-        )
+    def named_draws(self) -> dict[str, np.ndarray]:
+        """The leaves of `draws`, under the names that tables and plots show."""
+        record = self._record
+        is_stored = record.keep is not None or record.paths
+        return record.draws if is_stored else self.target.named(self.draws)
 
     @cached_property
-    def states(self) -> State:
-        """The chains' last states. `bj.run(fit.kernel, fit.states, key, n)` continues them."""
-        return self._on_device(self._states)
+    def stats(self) -> dict[str, np.ndarray]:
+        """A (chain, draw) array for `log_density` and for what the kernel reports."""
+        return self._record.stats
 
-    def _on_device(self, tree: Any) -> Any:
-        # JAX arrays keep their width, where a float32 trace would round NumPy ones for good.
-        with computing_in(self._target.dtype):
-            return jax.device_put(tree)
+    @property
+    def unconstrained(self) -> np.ndarray:
+        """The draws as the kernel sees them, (chain, draw, dimension)."""
+        if POSITION not in self._record.columns:
+            raise ModelError("This needs whole draws, and the fit was made with keep=. Drop that.")
+        return self._record.columns[POSITION]
+
+    @cached_property
+    def mean(self) -> dict[str, np.ndarray]:
+        """Of every variable by name, kept or not."""
+        if moments := self._record.moments:
+            return {name: running.mean for name, running in moments.items()}
+        return {name: x.mean(axis=(0, 1), dtype=float) for name, x in self.named_draws.items()}
+
+    @cached_property
+    def sd(self) -> dict[str, np.ndarray]:
+        """Of every variable by name, kept or not."""
+        if moments := self._record.moments:
+            return {name: running.variance**0.5 for name, running in moments.items()}
+        return {name: x.std(axis=(0, 1), dtype=float) for name, x in self.named_draws.items()}
+
+    @property
+    def num_gradients(self) -> int:
+        """Every gradient computed, with warm-up, discarded draws and idle lanes."""
+        return self._record.report.num_gradients
+
+    @property
+    def num_warmup(self) -> int:
+        """The transitions of each chain before its first kept draw."""
+        return self._record.report.num_warmup
+
+    @property
+    def num_superchains(self) -> int | None:
+        """For `bj.diagnostics.nested_rhat`, or None where that would not be valid."""
+        return self._record.report.num_superchains
+
+    @property
+    def updates(self) -> dict[str, str]:
+        """What ran on each variable."""
+        return self._record.report.updates
 
     @property
     def converged(self) -> bool:
@@ -81,34 +113,110 @@ class Fit:
     @cached_property
     def verdict(self) -> Verdict:
         """`converged` and `problems` together, printable. Worked out on first use."""
-        target = self._target
-        mixing = judge(target.named(self.draws), self.stats, target.fixed)
-        faults = (*target.warnings, *self._precision_problems())
-        problems = (*faults, *mixing.problems, *target.notes, *self._notes)
-        return Verdict(mixing.converged and not faults, problems)
+        record = self._self_contained
+        mixing = judging.judge_mixing(record, self.named_draws, record.fixed)
+        faults, notes = record.report.faults, record.report.notes
+        return Verdict(mixing.converged and not faults, (*faults, *mixing.problems, *notes))
+
+    @cached_property
+    def _self_contained(self) -> Record:
+        """The record, with all that the verdict takes from the target."""
+        record, target = self._record, self._target
+        if target is None:
+            return record
+        rounding = judging.precision_problems(target, record)
+        report = record.report.with_problems([*target.warnings, *rounding], target.notes)
+        return replace(record, report=report, fixed=target.fixed)
+
+    def summary(self, probs: Sequence[float] | None = None) -> Summary:
+        """Mean, spread, the quantiles at `probs` and the diagnostics of every kept scalar."""
+        if not self.named_draws:
+            raise ModelError("The fit kept no draws to summarise. See fit.mean and fit.sd.")
+        return summarize(self.named_draws, **({} if probs is None else {"probs": probs}))
+
+    @property
+    def has_model(self) -> bool:
+        """False for a fit that was loaded without its model."""
+        return self._target is not None
+
+    @property
+    def target(self) -> Target:
+        """The traced model and its data."""
+        if self._target is None:
+            raise ModelError(
+                "This needs the model, which a stored fit does not hold. Pass it as you did to "
+                "sample: bj.load(path, model, data=data)."
+            )
+        return self._target
 
     def constrain(self, positions: ArrayLike) -> Any:
         """The parameters' pytree from the kernel's positions, (..., dimension)."""
-        return self._target.constrain(positions)
+        return self.target.constrain(positions)
 
-    def summary(self, probs: Sequence[float] | None = None) -> Summary:
-        """Mean, spread, the quantiles at `probs` and the diagnostics of every scalar."""
-        options = {} if probs is None else {"probs": probs}
-        return summarize(self._target.named(self.draws), **options)
+    @cached_property
+    def kernel(self) -> Any:
+        """The frozen kernel, on the flat unconstrained vector."""
+        plain = jax.tree.map(_as_python_scalar, self._parts[0])
+        return self._on_device(plain)
 
-    def _precision_problems(self) -> list[str]:
-        every = max(1, self.unconstrained.shape[1] // _DRAWS_FOR_PRECISION)
-        some = self.unconstrained[:, ::every].astype(np.float64)
-        with np.errstate(all="ignore"):
-            centre, scale = some.mean(axis=(0, 1)), some.std(axis=(0, 1))
-        height = float(np.median(self.stats["log_density"]))
-        return self._target.precision_problems(centre, scale, height)
+    @cached_property
+    def states(self) -> Any:
+        """The chains' last states. `bj.run(fit.kernel, fit.states, key, n)` continues them."""
+        return self._on_device(self._parts[1])
+
+    @cached_property
+    def _parts(self) -> tuple[Any, Any]:
+        settings = self._record.settings
+        build = find_method(settings.method).build
+        with (
+            computing_in(self.target.dtype),
+            build(self.target, settings, Progress(False), Journal()) as sampler,
+        ):
+            sampler.restore(self._record.snapshot)
+            return sampler.parts()
+
+    def _on_device(self, tree: Any) -> Any:
+        # JAX arrays keep their width, where a float32 trace would round NumPy ones for good.
+        with computing_in(self.target.dtype):
+            return jax.tree.map(lambda x: jax.device_put(x) if type(x) is np.ndarray else x, tree)
+
+    def extend(self, num_draws: int, *, progress: bool = True, check: bool = True) -> "Fit":
+        """A new fit in memory, with `num_draws` more in each chain from the same frozen kernel."""
+        record = self._record
+        total = record.num_draws + whole_number("num_draws", num_draws, 1)
+        length = Length(total, None, total)
+        longer = make_record(
+            self.target, record.settings, length, self._keep, progress, None, record
+        )
+        return checked(Fit(longer, self.target, self._keep), check)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one .npz file, at exactly `path`, for `bj.load`. It holds no code and no data."""
+        record = self._self_contained
+        if record.keep is None and not record.paths:
+            keeper = Keeper(self.target, None)
+            columns = record.columns | keeper.draws_of(self.draws)
+            record = replace(record, columns=columns, paths=keeper.paths)
+        description, groups = describe(record)
+        write_arrays(Path(path), pack(description, groups | {"columns": record.columns}))
 
     def __repr__(self) -> str:
-        chains, draws, dimension = self.unconstrained.shape
-        kernel = self._kernel
-        method = f"HMC, {kernel.num_steps:.0f}-step paths" if isinstance(kernel, HMC) else "NUTS"
-        return (
-            f"Fit: {chains} chains of {draws:,} draws in {dimension:,} dimensions "
-            f"({method}; {self.num_gradients:,} gradients)\n{self.verdict}"
-        )
+        report = self._record.report
+        chains, draws = self.stats["log_density"].shape
+        cost = f"; {report.num_gradients:,} gradients" * bool(report.num_gradients)
+        lines = [f"Fit: {chains:,} chains of {draws:,} draws ({report.description}{cost})"]
+        if len(set(report.updates.values())) > 1:
+            lines += [f"  {name}: {update}" for name, update in report.updates.items()]
+        return "\n".join([*lines, str(self.verdict)])
+
+
+def checked(fit: Fit, check: bool) -> Fit:
+    """Warns the caller's caller, if the fit cannot be trusted."""
+    if check and not fit.converged:
+        warnings.warn(str(fit.verdict), ConvergenceWarning, stacklevel=3)
+    return fit
+
+
+def _as_python_scalar(leaf: Any) -> Any:
+    """Tuning values then read plainly, and follow the width of the states."""
+    return leaf.item() if type(leaf) is np.ndarray and not leaf.ndim else leaf

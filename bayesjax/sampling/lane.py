@@ -1,8 +1,7 @@
-"""A lane: the chains that one call of the compiled program advances, with their buffers."""
+"""A lane: the buffers with which one thread calls the compiled program."""
 
 import time
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -10,20 +9,23 @@ import numpy as np
 from bayesjax.adaptation.step_size import Reflex
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.noise import NUM_UNIFORMS, Noise
-from bayesjax.sampling.block import Row
+from bayesjax.sampling.rows import SCALARS, Row
 
 # A block is long enough to hide the cost of a call, and short enough to stay in the cache.
 _NORMALS_PER_BLOCK = 2**15
 _MIN_BLOCK, _MAX_BLOCK = 8, 2048
-# The blocks of hundreds of chains share this much, down to the shortest block.
-_NORMALS_IN_ALL = 2**22
+_MAX_GROUP = 32
 # A compiled call cannot be interrupted, so a slow model gets fewer transitions in each.
-_SECONDS_PER_CALL = 0.2
+SECONDS_PER_CALL = 0.2
 
 
-def block_length(num_chains: int, dimension: int) -> int:
-    normals = min(_NORMALS_PER_BLOCK, _NORMALS_IN_ALL // num_chains)
-    return min(max(normals // (dimension + NUM_UNIFORMS), _MIN_BLOCK), _MAX_BLOCK)
+def block_length(dimension: int) -> int:
+    return min(max(_NORMALS_PER_BLOCK // (dimension + NUM_UNIFORMS), _MIN_BLOCK), _MAX_BLOCK)
+
+
+def largest_group(dimension: int) -> int:
+    """How many chains can share a block."""
+    return min(block_length(dimension) // _MIN_BLOCK, _MAX_GROUP)
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -34,55 +36,63 @@ def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 
 class Lane:
-    """One chain if `chains` is an index, or several side by side if it is a slice.
+    """Advances groups of chains, one group a call.
 
-    Noise depends only on the key, the lane and the number of the transition, so neither threads
+    Noise depends only on the group's seed and the number of the transition, so neither threads
     nor the way a run is cut into calls can change a draw. The buffers are reused, since mapping
     fresh pages for each call can cost more than a small model's gradients.
     """
 
-    def __init__(self, chains: int | slice, seed: list[int], row: np.ndarray, length: int) -> None:
-        self.chains = chains
-        self._seed, self._length = seed, length
-        shape = (*row.shape[:-1], length)
-        widths = Row.of(row).position.shape[-1], NUM_UNIFORMS
-        self.noise = Noise(*(_aligned((*shape, width), row.dtype) for width in widths))
-        self.rows: Any = np.zeros((*shape, row.shape[-1]), row.dtype)
-        self._block = -1
-        self.pace = _SECONDS_PER_CALL / length
-        """Seconds a transition, as last measured."""
+    def __init__(self, dimension: int, dtype: np.dtype) -> None:
+        length, width = block_length(dimension), 2 * dimension + len(SCALARS)
+        self.noise = Noise(*(_aligned((length, n), dtype) for n in (dimension, NUM_UNIFORMS)))
+        self.rows: jax.Array | np.ndarray = np.zeros((length, width), dtype)
+        self.starts = _aligned((largest_group(dimension), width), dtype)
+        self._noise_seed: list[int] = []
+        self._num_drawn = 0
+        self.pace = SECONDS_PER_CALL / length
+        """Seconds a transition of one chain, as last measured."""
 
     def fill(
         self,
         program: Callable[..., jax.Array],
         kernel: Hamiltonian,
         reflex: Reflex,
-        row: np.ndarray,
+        seed: list[int],
+        latest: np.ndarray,
         first: int,
         into: Row,
     ) -> int:
-        """Writes transitions `first` and on to the front of `into`, and the last of them to `row`.
+        """Writes transitions `first` and on to the front of `into`, and their last to `latest`.
 
         Makes one call, and returns how many transitions that covered.
         """
-        block, start = divmod(first, self._length)
-        affordable = 1 + int(_SECONDS_PER_CALL / self.pace)
-        count = min(self._length - start, into.scalars.shape[-2], affordable)
-        self._draw_noise(block)
+        chains = len(latest)
+        length = len(self.rows) // chains
+        block, start = divmod(first, length)
+        affordable = 1 + int(SECONDS_PER_CALL / self.pace / chains)
+        count = min(length - start, into.scalars.shape[1], affordable)
+        stop = start + count
+        self._draw_noise([*seed, block], stop * chains)
         began = time.perf_counter()
-        controls = np.array([start, start + count, *reflex], row.dtype)
-        self.rows = program(self.rows, kernel, row, self.noise, controls)
-        rows = np.asarray(self.rows)[..., start : start + count, :]
-        self.pace = max(time.perf_counter() - began, 1e-6) / count
-        for destination, part in zip(into, Row.of(rows), strict=True):
-            destination[..., :count, :] = part[..., : destination.shape[-1]]
-        row[...] = rows[..., -1, :]
+        self.starts[:chains] = latest
+        controls = np.array([start, stop, chains, *reflex], latest.dtype)
+        self.rows = program(self.rows, kernel, self.starts, self.noise, controls)
+        rows = np.asarray(self.rows)[start * chains : stop * chains].reshape(count, chains, -1)
+        self.pace = max(time.perf_counter() - began, 1e-6) / (count * chains)
+        for destination, part in zip(into, Row.of(rows.swapaxes(0, 1)), strict=True):
+            destination[:, :count] = part[..., : destination.shape[-1]]
+        latest[...] = rows[-1]
         return count
 
-    def _draw_noise(self, block: int) -> None:
-        if block != self._block:
-            generator = np.random.Generator(np.random.SFC64([*self._seed, block]))
-            momentum, uniforms = self.noise
-            generator.standard_normal(dtype=momentum.dtype, out=momentum)
-            generator.random(dtype=uniforms.dtype, out=uniforms)
-            self._block = block
+    def _draw_noise(self, seed: list[int], until: int) -> None:
+        """Normals are the costly part, so they are drawn only as far as they are used."""
+        momentum, uniforms = self.noise
+        if seed != self._noise_seed:
+            self._generator = np.random.Generator(np.random.SFC64(seed))
+            self._generator.random(dtype=uniforms.dtype, out=uniforms)
+            self._noise_seed, self._num_drawn = seed, 0
+        if until > self._num_drawn:
+            fresh = momentum[self._num_drawn : until]
+            self._generator.standard_normal(dtype=momentum.dtype, out=fresh)
+            self._num_drawn = until

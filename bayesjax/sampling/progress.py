@@ -35,9 +35,9 @@ class Progress:
     def warming_up(self, transitions: int) -> None:
         self._show(f"Warming up: {transitions:,} transitions")
 
-    def sampling(self, done: int, total: int) -> None:
+    def sampling(self, done: int, total: int, unit: str = "draws") -> None:
         filled = _BAR_WIDTH * done // total
-        self._show(f"Sampling [{'#' * filled:-<{_BAR_WIDTH}}] {done:,}/{total:,} draws")
+        self._show(f"Sampling [{'#' * filled:-<{_BAR_WIDTH}}] {done:,}/{total:,} {unit}")
 
     def _show(self, text: str) -> None:
         now = time.monotonic()

@@ -42,7 +42,7 @@ class Scout:
         self, kernel: Hamiltonian, length: int, reflex: Reflex, step_sizes: np.ndarray | None = None
     ) -> Window:
         """Advances the chains, and returns what they met, in float64."""
-        rows = self.chains.empty(length, np.float64, gradients=True)
+        rows = self.chains.empty(length, np.float64, parts=2)
         self.chains.advance(kernel, rows, reflex, step_sizes)
         self._progress.warming_up(self.transitions_used)
         distances = np.abs(rows.position[:, -1]).max(axis=0)

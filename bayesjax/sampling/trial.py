@@ -1,16 +1,18 @@
 """A frozen kernel's first draws, examined for trouble that a short warm-up could not have met."""
 
 import enum
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from bayesjax import diagnostics
 from bayesjax.diagnostics.mixing import ess_limit
-from bayesjax.sampling.block import Row
+from bayesjax.sampling.rows import Row
 
 # Numbers of draws in each chain. Divergences show early, and mixing is judged at the last.
-CHECKPOINTS = (300, 1000)
+LENGTHS = (300, 1000)
+_MAX_ENTRIES = 2**22
 _MIN_JUDGED_DRAWS = 100
 # Just under what the verdict allows.
 _MAX_DIVERGING_SHARE, _MIN_DIVERGING = 0.00175, 5
@@ -27,9 +29,38 @@ class Trouble(enum.Enum):
     HEAVY_TAILS = enum.auto()
 
 
-def diverges_often(rows: Row) -> bool:
-    diverging = rows.column("diverging")
-    return bool(diverging.sum() >= max(_MIN_DIVERGING, _MAX_DIVERGING_SHARE * diverging.size))
+class Watch:
+    """A copy of the trial's draws. Of a large model, only the slowest coordinates."""
+
+    def __init__(self, num_chains: int, slowest_first: Callable[[], np.ndarray]) -> None:
+        self._room = max(_MAX_ENTRIES // (num_chains * LENGTHS[-1]), _NUM_SUSPECTS)
+        self._slowest_first = functools.cache(slowest_first)
+        self._positions: list[np.ndarray] = []
+        self._num_diverging = self._num_draws = 0
+
+    def add(self, rows: Row) -> None:
+        if rows.position.shape[-1] > self._room:
+            self._positions.append(rows.position[..., self._slowest_first()[: self._room]])
+        else:
+            self._positions.append(rows.position.copy())
+        self._num_diverging += np.count_nonzero(rows.column("diverging"))
+        self._num_draws += rows.column("diverging").size
+
+    def diverges_often(self) -> bool:
+        return self._num_diverging >= max(_MIN_DIVERGING, _MAX_DIVERGING_SHARE * self._num_draws)
+
+    def trouble(self, num_draws: int, curable: set[Trouble]) -> Trouble | None:
+        """Divergences, or else the first `curable` trouble of a run of `num_draws`."""
+        if self.diverges_often():
+            return Trouble.DIVERGENCES
+        troubles = mixing_troubles(np.concat(self._positions, axis=1), num_draws)
+        return next((trouble for trouble in troubles if trouble in curable), None)
+
+    def ess_per_draw(self) -> float:
+        """Of the slowest coordinate, and zero if one is frozen."""
+        position = np.concat(self._positions, axis=1)
+        suspects = position[..., np.argsort(_batch_ess_per_draw(position))[:_NUM_SUSPECTS]]
+        return float(np.nan_to_num(_least_ess(suspects))) / self._num_draws
 
 
 def mixing_troubles(position: np.ndarray, num_draws: int) -> Iterator[Trouble]:
@@ -43,10 +74,13 @@ def mixing_troubles(position: np.ndarray, num_draws: int) -> Iterator[Trouble]:
     suspects = position[..., np.argsort(rough)[:_NUM_SUSPECTS]]
     if _tail_weight(suspects[..., 0]) > _HEAVY_TAIL:
         yield Trouble.HEAVY_TAILS
-    ess = min(np.min(diagnostics.ess_bulk(suspects)), np.min(diagnostics.ess_tail(suspects)))
-    projected = ess / (chains * length) * max(chains * num_draws, _USUAL_DRAWS)
+    projected = _least_ess(suspects) / (chains * length) * max(chains * num_draws, _USUAL_DRAWS)
     if not projected > ess_limit(dimension):
         yield Trouble.SLOW_MIXING
+
+
+def _least_ess(position: np.ndarray) -> float:
+    return min(np.min(diagnostics.ess_bulk(position)), np.min(diagnostics.ess_tail(position)))
 
 
 def _batch_ess_per_draw(position: np.ndarray) -> np.ndarray:

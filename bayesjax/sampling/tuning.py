@@ -27,8 +27,8 @@ _ENDLESS_GROWTH = 1e8
 # An HMC path that meets a wall is lost whole, where NUTS keeps the part before it. Without
 # walls, a tuned path gives 1.5 to 2 times the ESS per gradient of a tree.
 _MAX_WALL_SHARE = 0.1
-# Chains side by side all wait for one chain's retries, so they get one at most, and many get none.
-_MAX_HALVINGS, _FEW_CHAINS = 6, 16
+# At the end of a block, chains side by side wait for the one that made the most retries.
+_MAX_HALVINGS, _MAX_HALVINGS_SIDE_BY_SIDE = 6, 3
 
 
 class Tuner:
@@ -67,6 +67,12 @@ class Tuner:
             Trouble.HEAVY_TAILS: self._may_switch(kernel),
         }
         return {trouble for trouble, is_curable in cures.items() if is_curable}
+
+    def slowest_first(self) -> np.ndarray:
+        """The coordinates, by how little they moved for their spread in the last window."""
+        if self._previous is None:
+            return np.arange(self._scout.chains.dimension)
+        return np.argsort(readiness.decorrelation(self._previous.position))
 
     def _may_switch(self, kernel: Hamiltonian) -> bool:
         return self._method == "auto" and isinstance(kernel, HMC)
@@ -148,8 +154,7 @@ class Tuner:
             step_size = min(overall, 1.1 * step_size, settle.LAST_GROWTH * history.step_size.max())
         if self._is_settled:
             self._max_steps = settle.MAX_STEPS
-        chains = self._scout.chains
-        halvings = int(chains.count <= _FEW_CHAINS) if chains.side_by_side else _MAX_HALVINGS
+        halvings = _MAX_HALVINGS_SIDE_BY_SIDE if self._scout.chains.side_by_side else _MAX_HALVINGS
         kernel = self._fitted(
             kernel, step_size, self._extension * readiness.path_extension(ess_per_draw)
         )

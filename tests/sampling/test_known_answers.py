@@ -136,10 +136,3 @@ def test_other_settings_give_the_same_law(options):
     fit = bj.sample(lambda x: jnp.sum(3 * x - jnp.exp(x)), np.zeros(3), key=0, **options)
     assert fit.draws.dtype == options.get("dtype", np.float64)
     assert_quantiles(fit.draws, stats.loggamma(3))
-
-
-def test_chains_side_by_side_as_on_an_accelerator(monkeypatch):
-    monkeypatch.setattr("bayesjax.sampling.chains._side_by_side", lambda: True)
-    fit = bj.sample(lambda x: jnp.sum(3 * x - jnp.exp(x)), np.zeros(3), num_chains=8, key=0)
-    assert_quantiles(fit.draws, stats.loggamma(3))
-    assert fit.num_gradients > 8 * fit.stats["num_steps"].max(axis=0).sum()

@@ -81,9 +81,9 @@ def test_the_key_alone_decides_the_draws(monkeypatch):
     draws = fit_mean(key=7).draws["mu"]
     assert not np.any(fit_mean(key=8).draws["mu"] == draws)
     np.testing.assert_array_equal(fit_mean(key=7, num_draws=3000).draws["mu"][:, :1000], draws)
-    monkeypatch.setattr(lane, "_SECONDS_PER_CALL", 1e-3)
+    monkeypatch.setattr(lane, "SECONDS_PER_CALL", 1e-3)
     monkeypatch.setattr(drawing, "_SECONDS_PER_ROUND", 1e-3)
-    monkeypatch.setattr("bayesjax.sampling.chains._usable_cores", lambda: 1)
+    monkeypatch.setattr("bayesjax.sampling.gradient_sampler.usable_cores", lambda: 1)
     for key in (jax.random.key(7), jax.random.PRNGKey(7)):
         np.testing.assert_array_equal(fit_mean(key=key).draws["mu"], draws)
 

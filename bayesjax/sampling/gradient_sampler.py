@@ -1,0 +1,168 @@
+"""HMC and NUTS as `sample` runs them: place, tune, try out, and for many chains, clone."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from bayesjax.adaptation.forms import choose_form
+from bayesjax.adaptation.step_size import Reflex
+from bayesjax.cores import usable_cores
+from bayesjax.kernels.base import State
+from bayesjax.kernels.hmc import HMC
+from bayesjax.sampling import starts, trial
+from bayesjax.sampling.chains import Chains, with_float_width
+from bayesjax.sampling.on_devices import OnDevices
+from bayesjax.sampling.on_threads import OnThreads
+from bayesjax.sampling.sampler import Arrays, Report, Sampler, Trial
+from bayesjax.sampling.scout import Scout
+from bayesjax.sampling.stored_kernel import kernel_arrays, kernel_from
+from bayesjax.sampling.tuning import Tuner
+
+# Above this many chains, a few scouts do the tuning, and each then starts a superchain.
+_FEW_CHAINS = 32
+_SCOUT_COUNTS = (16, 15, 17, 14, 18, 13, 19, 12, 20, 11, 10)
+_SCOUT_TRIAL = 200
+# Clones part for this many autocorrelation times before their first kept draw.
+_PARTING_TIMES, _MIN_PARTING, _MAX_PARTING = 3, 8, 300
+_PARTING_ROUND = 32
+_LEAST_LANES = 16
+
+
+class GradientSampler(Sampler):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        target, settings = self.target, self.settings
+        self._form = choose_form(settings.metric, target.dimension, target.density.program.work)
+        self._pool = ThreadPoolExecutor(2 * usable_cores())
+        self._is_many = settings.num_chains > _FEW_CHAINS
+        self._has_clones = self._is_many and not settings.exact_starts
+        self._watch: trial.Watch | None = None
+        self._num_warmup = self._restarted = 0
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    @property
+    def _num_scouts(self) -> int:
+        count = self.settings.num_chains
+        dividing = (scouts for scouts in _SCOUT_COUNTS if count % scouts == 0)
+        return next(dividing, _SCOUT_COUNTS[0]) if self._has_clones else count
+
+    def _new_chains(self, count: int, grouped: bool) -> Chains:
+        shape, dtype = (count, self.target.dimension), self.target.dtype
+        seed = [*self.settings.seed, int(grouped)]
+        place: OnDevices | OnThreads
+        if self.settings.num_devices:
+            place = OnDevices(shape, seed, self.settings.num_devices)
+        else:
+            num_lanes = max(_LEAST_LANES, 2 * usable_cores())
+            place = OnThreads(shape, dtype, seed, grouped, self._pool, num_lanes)
+        return Chains(shape, dtype, place, self.journal)
+
+    def warm_up(self) -> None:
+        target, settings = self.target, self.settings
+        self._chains = self._new_chains(self._num_scouts, grouped=False)
+        if settings.exact_starts:
+            starts.place_exactly(self._chains, target, self._form)
+        else:
+            starts.place_nearby(self._chains, target, self._form, settings.seed)
+        budget = None if self._has_clones else settings.num_warmup
+        self._scout = Scout(self._chains, target, self._form, budget, self.progress)
+        self._tuner = Tuner(self._scout, settings.method, settings.target_acceptance)
+        self._kernel = self._tuner.tune()
+        self._num_warmup, self._restarted = self._scout.transitions_used, self._scout.restarted
+        if self._is_many:
+            self._regroup(self._try_out_scouts() if self._has_clones else 0)
+
+    def _try_out_scouts(self) -> int:
+        """Retunes if need be, and returns how long the clones should take to part."""
+        watch = self._new_watch()
+        for _ in range(4):
+            rows = self._chains.empty(_SCOUT_TRIAL // 4, self.target.dtype, parts=1)
+            self._chains.advance(self._kernel, rows, Reflex.frozen())
+            watch.add(rows)
+        curable = self._tuner.curable(self._kernel)
+        if trouble := watch.trouble(_SCOUT_TRIAL, curable):
+            self._retune(trouble)
+        if self.settings.num_warmup is not None:
+            return self.settings.num_warmup
+        length = _PARTING_TIMES / max(watch.ess_per_draw(), _PARTING_TIMES / _MAX_PARTING)
+        return max(math.ceil(length), _MIN_PARTING)
+
+    def _regroup(self, parting: int) -> None:
+        scouts, count = self._chains, self.settings.num_chains
+        self._chains = chains = self._new_chains(count, grouped=True)
+        chains.rows = scouts.rows[np.arange(count) * scouts.count // count]
+        chains.num_gradients = scouts.num_gradients
+        for done in range(0, parting, _PARTING_ROUND):
+            length = min(_PARTING_ROUND, parting - done)
+            chains.advance(self._kernel, chains.empty(length, chains.dtype))
+            self.progress.warming_up(self._scout.transitions_used + done + length)
+        if self._has_clones:
+            self._num_warmup = parting
+
+    def try_out(self, draws: Trial) -> None:
+        if self._is_many or self.settings.num_warmup is not None:
+            return
+        self._watch = watch = self._new_watch()
+        for length in trial.LENGTHS:
+            draws.advance_to(length)
+            if watch.diverges_often():
+                break
+        self._watch = None
+        if trouble := watch.trouble(draws.num_transitions, self._tuner.curable(self._kernel)):
+            # Until there is a better kernel, Ctrl-C still has these draws to return.
+            self._retune(trouble)
+            # The next draws face no trial: keeping only runs that pass would thin the tails.
+            draws.discard()
+
+    def _new_watch(self) -> trial.Watch:
+        return trial.Watch(self._chains.count, self._tuner.slowest_first)
+
+    def _retune(self, trouble: trial.Trouble) -> None:
+        self._kernel = self._tuner.retune(self._kernel, trouble)
+        self._num_warmup, self._restarted = self._scout.transitions_used, self._scout.restarted
+
+    def advance(self, positions: np.ndarray) -> Arrays:
+        rows = self._chains.empty(positions.shape[1], positions.dtype)._replace(position=positions)
+        self._chains.advance(self._kernel, rows)
+        if self._watch is not None:
+            self._watch.add(rows)
+        return {"log_density": rows.column("log_density"), **rows.info()._asdict()}
+
+    def snapshot(self) -> Arrays:
+        chains = self._chains
+        counts = [chains.num_transitions, chains.num_gradients, self._num_warmup, self._restarted]
+        kernel = with_float_width(self._kernel, chains.dtype)
+        return {"rows": chains.rows.copy(), "counts": np.array(counts), **kernel_arrays(kernel)}
+
+    def restore(self, snapshot: Arrays) -> None:
+        self._chains = chains = self._new_chains(self.settings.num_chains, grouped=self._is_many)
+        chains.rows = snapshot["rows"].copy()
+        counts = snapshot["counts"].tolist()
+        chains.num_transitions, chains.num_gradients, self._num_warmup, self._restarted = counts
+        self._kernel = kernel_from(snapshot, self.target.density)
+
+    def report(self) -> Report:
+        kernel, restarted = self._kernel, self._restarted
+        name = "HMC" if isinstance(kernel, HMC) else "NUTS"
+        note = (
+            f"Warm-up restarted {restarted:,} chain{'s' * (restarted > 1)} that had "
+            "settled where the posterior has negligible mass, each from another chain."
+        )
+        is_nested = self._has_clones and self.settings.num_chains % self._num_scouts == 0
+        return Report(
+            f"HMC, {kernel.num_steps:.0f}-step paths" if isinstance(kernel, HMC) else name,
+            {parameter.name: name for parameter in self.target.layout.parameters},
+            self._num_warmup,
+            self._chains.num_gradients,
+            notes=(note,) if restarted else (),
+            num_superchains=self._num_scouts if is_nested and not restarted else None,
+        )
+
+    def parts(self) -> tuple[Any, Any]:
+        last = self._chains.current
+        states = State(last.position, last.column("log_density"), last.gradient, last.info())
+        return self._kernel, states

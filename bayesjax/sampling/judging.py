@@ -1,0 +1,45 @@
+"""The verdict on a record, in bounded memory however long a stored run is."""
+
+import math
+
+import numpy as np
+
+from bayesjax.diagnostics.moments import moment_problems
+from bayesjax.diagnostics.verdict import Verdict, judge
+from bayesjax.models.target import Target
+from bayesjax.sampling.keeping import POSITION
+from bayesjax.sampling.record import Record
+from bayesjax.sampling.sampler import Arrays
+from bayesjax.sampling.stores import every
+
+# Past this many numbers, a run is judged on evenly spaced draws, and on no fewer than so many.
+_MAX_ENTRIES, _LEAST_DRAWS = 2**21, 2000
+_DRAWS_FOR_PRECISION = 200
+
+
+def judge_mixing(record: Record, draws: Arrays, fixed: Arrays) -> Verdict:
+    stats = record.stats
+    entries = sum(column.size for column in (*draws.values(), *stats.values()))
+    stride = max(min(math.ceil(entries / _MAX_ENTRIES), record.num_draws // _LEAST_DRAWS), 1)
+    stats = {name: every(x, stride) for name, x in stats.items()}
+    if isinstance(record.keep, str) or not draws:
+        # A function of the draws may well be constant, so the moments speak for the chains.
+        draws, masks = {"": stats["log_density"]}, {"": np.True_}
+    else:
+        draws = {name: every(x, stride) for name, x in draws.items()}
+        masks = {name: mask for name, mask in fixed.items() if name in draws}  # type: ignore[misc]
+    verdict = judge(draws, stats, masks, record.report.num_superchains)  # type: ignore[arg-type]
+    unkept = {name: moments for name, moments in record.moments.items() if name not in draws}
+    faults = moment_problems(unkept, fixed)
+    return Verdict(verdict.converged and not faults, (*faults, *verdict.problems))
+
+
+def precision_problems(target: Target, record: Record) -> list[str]:
+    positions = record.columns.get(POSITION, record.recent[POSITION])
+    chains, length, _ = positions.shape
+    some = every(positions, max(1, length // 50))
+    some = some[:: max(1, chains * some.shape[1] // _DRAWS_FOR_PRECISION)].astype(np.float64)
+    with np.errstate(all="ignore"):
+        centre, scale = some.mean(axis=(0, 1)), some.std(axis=(0, 1))
+    height = float(np.median(record.stats["log_density"][:, -100:]))
+    return target.precision_problems(centre, scale, height)

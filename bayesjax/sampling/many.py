@@ -1,0 +1,149 @@
+"""One model on a batch of data sets."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import jax
+import numpy as np
+from numpy.typing import DTypeLike
+
+from bayesjax.arrays import PyTree
+from bayesjax.diagnostics.verdict import Verdict
+from bayesjax.errors import ConvergenceWarning, ModelError
+from bayesjax.models.target import Target, build_targets
+from bayesjax.sampling.fit import Fit
+from bayesjax.sampling.keeping import Keep, Keeper
+from bayesjax.sampling.length import Length
+from bayesjax.sampling.methods import find_method
+from bayesjax.sampling.progress import Progress
+from bayesjax.sampling.running import INTERRUPTED, make_record
+from bayesjax.sampling.sample import as_folder
+from bayesjax.sampling.settings import check_settings
+
+_LISTED = 5
+
+
+class FailedFit:
+    """Stands in for the fit of a data set that could not be sampled."""
+
+    converged = False
+
+    def __init__(self, error: ModelError) -> None:
+        self.error, self.problems = error, (str(error),)
+        self.verdict = Verdict(False, self.problems)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or not hasattr(Fit, name):
+            raise AttributeError(name)
+        raise ModelError(f"This data set has no {name}, because its fit failed. {self.error}")
+
+    def __repr__(self) -> str:
+        return f"Failed fit: {self.error}"
+
+
+def sample_many(
+    model: Any,
+    init: PyTree = None,
+    *,
+    data: Any,
+    key: int | jax.Array = 0,
+    constraints: Any = None,
+    starts: PyTree = None,
+    num_draws: int = 1000,
+    keep: Keep = None,
+    until_ess: float | None = None,
+    max_draws: int | None = None,
+    checkpoint: Any = None,
+    dtype: DTypeLike = np.float64,
+    progress: bool = True,
+    check: bool = True,
+    **options: Any,
+) -> list[Fit | FailedFit]:
+    """A fit for each data set along the leading axis of every leaf of `data`.
+
+    The model is traced and compiled once. Each data set gets its own tuning and verdict, and one
+    that cannot be sampled gives a `FailedFit`. The arguments are those of `sample`. A checkpoint
+    holds one folder for each data set. Ctrl-C returns the fits that are complete.
+    """
+    gradient = find_method(options.get("method", "auto")).needs_gradient
+    targets = build_targets(
+        model,
+        init,
+        starts=starts,
+        data=data,
+        constraints=constraints,
+        dtype=dtype,
+        gradient=gradient,
+    )
+    length = Length.checked(num_draws, until_ess, max_draws)
+    fits = fit_each(
+        targets,
+        key,
+        length,
+        exact_starts=starts is not None,
+        keep=keep,
+        checkpoint=checkpoint,
+        progress=progress,
+        **options,
+    )
+    if check and (doubtful := [index for index, fit in enumerate(fits) if not fit.converged]):
+        listed = ", ".join(map(str, doubtful[:_LISTED])) + ", ..." * (len(doubtful) > _LISTED)
+        warnings.warn(
+            f"{len(doubtful):,} of {len(fits):,} fits cannot be trusted: {listed}. "
+            f"Of fit {doubtful[0]}: {fits[doubtful[0]].problems[0]}",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return fits
+
+
+def fit_each(
+    targets: Sequence[Target | ModelError],
+    key: int | jax.Array,
+    length: Length,
+    *,
+    exact_starts: bool = False,
+    keep: Keep = None,
+    checkpoint: Any = None,
+    progress: bool = True,
+    **options: Any,
+) -> list[Fit | FailedFit]:
+    """Unchecked fits of targets that share one program."""
+    usable = next((target for target in targets if isinstance(target, Target)), None)
+    if usable is None:
+        raise ModelError(f"None of the data sets can be used. Of the first: {targets[0]}")
+    settings = check_settings(key, len(usable.points) if exact_starts else None, **options)
+    folder = as_folder(checkpoint)
+    length.within(len(targets) * settings.num_chains, Keeper(usable, keep).bytes_per_draw, folder)
+
+    def fit(index: int, target: Target | ModelError) -> Fit | FailedFit:
+        if isinstance(target, ModelError):
+            return FailedFit(target)
+        own = replace(settings, seed=[*settings.seed, index])
+        try:
+            record = make_record(target, own, length, keep, False, folder and folder / str(index))
+        except ModelError as error:
+            return FailedFit(error)
+        if any(note.startswith(INTERRUPTED) for note in record.report.notes):
+            raise KeyboardInterrupt
+        return Fit(record, target, keep)
+
+    fits = list(_until_interrupted(map(fit, range(len(targets)), targets), len(targets), progress))
+    if all(isinstance(fit, FailedFit) for fit in fits):
+        raise ModelError(f"No data set could be fitted. Of the first: {fits[0].problems[0]}")
+    unreached = FailedFit(ModelError("The batch was interrupted before this data set was fitted."))
+    return fits + [unreached] * (len(targets) - len(fits))
+
+
+def _until_interrupted(fits: Iterator[Any], total: int, progress: bool) -> Iterator[Any]:
+    done = 0
+    with Progress(progress) as bar:
+        try:
+            for done, fit in enumerate(fits, 1):
+                yield fit
+                bar.sampling(done, total, "data sets")
+        except KeyboardInterrupt:
+            if not done:
+                raise

@@ -1,0 +1,95 @@
+"""Chains on a CPU: each runs alone, so none waits for another's path, and threads share them."""
+
+import threading
+from concurrent.futures import Executor
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayesjax.adaptation.step_size import Reflex
+from bayesjax.kernels.hamiltonian import Hamiltonian
+from bayesjax.models.compiled import compile_once
+from bayesjax.models.precision import computing_in
+from bayesjax.sampling.block import NUM_CONTROLS, run_block
+from bayesjax.sampling.lane import Lane, largest_group
+from bayesjax.sampling.rows import Row
+
+_SECONDS_WORTH_THREADS = 0.002
+# Many chains are grouped to save calls, but stay in enough groups for a large machine's cores.
+_LEAST_GROUPS = 64
+
+
+def _compiler_options() -> dict[str, Any]:
+    # The older emitters compile twice as fast and run as fast. Later versions reject the option.
+    return {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
+
+class OnThreads:
+    """Chains that are `grouped` must share their metric."""
+
+    def __init__(
+        self,
+        shape: tuple[int, int],
+        dtype: np.dtype,
+        seed: list[int],
+        grouped: bool,
+        pool: Executor,
+        num_lanes: int,
+    ) -> None:
+        self._count, self._dimension = shape
+        self._dtype, self._seed, self._pool = dtype, seed, pool
+        size = min(max(grouped * self._count // _LEAST_GROUPS, 1), largest_group(self._dimension))
+        self._groups = [slice(start, start + size) for start in range(0, self._count, size)]
+        self._num_lanes = min(num_lanes, len(self._groups))
+        self._lanes: list[Lane] = []
+        self._programs: dict[type, jax.stages.Compiled] = {}
+
+    def fill(
+        self, kernel: Hamiltonian, reflex: Reflex, latest: np.ndarray, first: int, into: Row
+    ) -> int:
+        """Fills `into` from `latest`, which it updates. Returns the gradients computed."""
+        if not self._lanes:
+            self._lanes = [Lane(self._dimension, self._dtype) for _ in range(self._num_lanes)]
+        length, abandoned = into.scalars.shape[1], threading.Event()
+        program = self._program(_of_chain(kernel, 0))
+
+        def run(index: int) -> None:
+            with computing_in(self._dtype):
+                for chains in self._groups[index :: self._num_lanes]:
+                    own, seed = _of_chain(kernel, chains.start), [*self._seed, chains.start]
+                    done = 0
+                    while done < length and not abandoned.is_set():
+                        rest = Row(*(part[chains, done:] for part in into))
+                        done += self._lanes[index].fill(
+                            program, own, reflex, seed, latest[chains], first + done, rest
+                        )
+
+        pace = sum(lane.pace for lane in self._lanes) / self._num_lanes
+        is_brief = length * self._count * pace < _SECONDS_WORTH_THREADS
+        try:
+            list((map if is_brief else self._pool.map)(run, range(self._num_lanes)))
+        finally:
+            abandoned.set()
+        return int(into.column("num_steps").sum(dtype=np.float64))
+
+    def _program(self, kernel: Hamiltonian) -> jax.stages.Compiled:
+        if type(kernel) not in self._programs:
+            lane = self._lanes[0]
+            self._programs[type(kernel)] = compile_once(
+                run_block,
+                lane.rows,
+                kernel,
+                lane.starts,
+                lane.noise,
+                np.zeros(NUM_CONTROLS, self._dtype),
+                compiler_options=_compiler_options(),
+                donate_argnums=(0,),
+            )
+        return self._programs[type(kernel)]
+
+
+def _of_chain(kernel: Hamiltonian, chain: int) -> Hamiltonian:
+    if kernel.metric.scale.ndim == 1:
+        return kernel
+    return kernel.replace(metric=jax.tree.map(lambda leaf: leaf[chain], kernel.metric))

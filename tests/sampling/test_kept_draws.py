@@ -1,0 +1,116 @@
+"""Thinning, keeping less, running moments, and running until an ESS."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import bayesjax as bj
+from bayesjax.diagnostics.moments import RunningMoments, moment_problems
+
+
+def logdensity(params):
+    return 3 * jnp.log(params["rate"]) - params["rate"] - 0.5 * jnp.sum((params["z"] - 1e6) ** 2)
+
+
+def run(**options):
+    init, constraints = {"rate": 1.0, "z": np.full(2, 1e6)}, {"rate": bj.constraints.positive}
+    return bj.sample(logdensity, init, constraints=constraints, **options)
+
+
+@pytest.fixture(scope="module")
+def whole():
+    return run(num_draws=3000)
+
+
+def test_thinning_keeps_every_nth_transition(whole):
+    fit = run(num_draws=1000, thin=3)
+    np.testing.assert_array_equal(fit.draws["z"], whole.draws["z"][:, 2::3])
+    np.testing.assert_array_equal(fit.stats["energy"], whole.stats["energy"][:, 2::3])
+    assert fit.num_gradients == whole.num_gradients
+
+
+def test_chosen_names_and_functions_are_kept(whole):
+    named = run(num_draws=3000, keep=["rate"])
+    assert list(named.draws) == ["rate"] and named.converged
+    np.testing.assert_allclose(named.draws["rate"], whole.draws["rate"], rtol=1e-15)
+    derived = run(
+        num_draws=3000, keep=lambda p: {"gap": p["z"][0] - p["z"][1], "no": p["rate"] < 0}
+    )
+    np.testing.assert_array_equal(derived.draws["gap"], -np.diff(whole.draws["z"])[..., 0])
+    assert derived.converged and list(derived.summary()) == ["gap", "no"]
+    with pytest.raises(bj.ModelError, match="keep="):
+        _ = named.unconstrained
+
+
+def test_moments_alone_match_the_draws(whole):
+    fit = run(num_draws=3000, keep=[])
+    assert fit.draws == {} and fit.converged
+    for name, draws in whole.draws.items():
+        np.testing.assert_allclose(fit.mean[name], draws.mean(axis=(0, 1)), rtol=1e-12)
+        np.testing.assert_allclose(fit.sd[name], draws.std(axis=(0, 1)), rtol=1e-8)
+
+
+def test_a_fault_in_a_variable_that_is_not_kept_is_found():
+    def split(params):
+        return -0.5 * params["a"] ** 2 - 200 * (jnp.abs(params["b"]) - 1) ** 2
+
+    starts = {"a": np.zeros(4), "b": np.array([-1.0, 1, 1, 1])}
+    with pytest.warns(bj.ConvergenceWarning, match="disagree about b"):
+        bj.sample(split, starts=starts, keep=["a"])
+
+
+def running(draws, pieces=7):
+    moments = RunningMoments.empty(draws)
+    for piece in np.array_split(draws, pieces, axis=1):
+        moments = moments.add(piece)
+    return {"x": moments}
+
+
+def autoregression(correlation, shape):
+    noise = np.random.default_rng(0).normal(size=shape)
+    for t in range(1, shape[1]):
+        noise[:, t] = correlation * noise[:, t - 1] + np.sqrt(1 - correlation**2) * noise[:, t]
+    return noise
+
+
+@pytest.mark.parametrize("shape", [(4, 1000, 2000), (1, 3000, 100), (256, 50, 100)])
+def test_batch_means_pass_healthy_chains_and_fail_slow_or_offset_ones(shape):
+    healthy = autoregression(0.6, shape)
+    assert not moment_problems(running(healthy), {})
+    assert moment_problems(running(autoregression(0.99, (*shape[:2], 3))), {})
+    healthy[: 1 + shape[0] // 4, : shape[1] // 2, 5] += 1.5
+    assert "x[5]" in moment_problems(running(healthy), {})[0]
+
+
+def test_until_ess_goes_on_until_it_is_met(whole):
+    fit = run(until_ess=9000)
+    summary = fit.summary()
+    least = min(summary.column("ess_bulk").min(), summary.column("ess_tail").min())
+    assert 9000 <= least < 2 * 9000 and summary.column("rhat").max() < 1.01
+    np.testing.assert_array_equal(fit.draws["z"][:, :2000], whole.draws["z"][:, :2000])
+    assert run(until_ess=100).draws["rate"].shape == (4, 1000)
+
+
+def test_until_ess_says_when_the_cap_stops_it():
+    with pytest.warns(bj.ConvergenceWarning, match="cap of 1,500 draws"):
+        fit = run(until_ess=1e6, max_draws=1500)
+    assert fit.draws["rate"].shape == (4, 1500)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"thin": 0}, "thin is 0"),
+        ({"keep": ["rat"]}, "Did you mean 'rate'"),
+        ({"keep": 3}, "keep is 3"),
+        ({"keep": lambda p: np.log(p["rate"])}, "jax.numpy"),
+        ({"keep": [], "until_ess": 100}, "needs draws"),
+        ({"until_ess": -1}, "until_ess is -1"),
+        ({"max_draws": 100}, "until_ess"),
+        ({"num_devices": 99}, "num_devices is 99"),
+        ({"num_chains": 16384, "num_draws": 10**7}, "GB.*thin.*checkpoint"),
+    ],
+)
+def test_bad_arguments_are_refused(options, message):
+    with pytest.raises(bj.ModelError, match=message):
+        run(**options)

@@ -1,0 +1,106 @@
+"""Hundreds of chains, on threads and side by side."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from checks import assert_quantiles
+from scipy import stats
+
+import bayesjax as bj
+from bayesjax.adaptation.step_size import Reflex, adaptive_step
+from bayesjax.diagnostics.verdict import judge
+from bayesjax.sampling import drawing
+from bayesjax.sampling.flat_loop import run_side_by_side
+from bayesjax.sampling.rows import Row
+
+
+def log_gamma(x):
+    return jnp.sum(3 * x - jnp.exp(x))
+
+
+def two_modes(x):
+    return jnp.logaddexp(-0.5 * ((x - 0.9) / 0.05) ** 2, -0.5 * ((x + 0.9) / 0.05) ** 2)
+
+
+@pytest.mark.parametrize("num_devices", [None, 1])
+def test_many_chains_are_right_and_warm_up_for_less_each(num_devices):
+    def gradients_of_warmup(fit):
+        return (fit.num_gradients - fit.stats["num_steps"].sum()) / len(fit.draws)
+
+    options = {"num_draws": 40, "num_devices": num_devices, "check": False}
+    few, many = (bj.sample(log_gamma, np.zeros(3), num_chains=n, **options) for n in (64, 1024))
+    assert many.converged and many.num_superchains == 16 and many.draws.shape == (1024, 40, 3)
+    assert_quantiles(many.draws, stats.loggamma(3))
+    assert gradients_of_warmup(many) < gradients_of_warmup(few)
+    assert len(np.unique(many.draws[:, -1, 0])) == 1024
+
+
+def test_one_draw_of_thousands_of_chains_is_judged_and_right():
+    fit = bj.sample(log_gamma, np.zeros(3), num_chains=4096, num_draws=1)
+    assert fit.converged
+    assert stats.kstest(fit.draws[:, 0, 0], stats.loggamma(3).cdf).pvalue > 1e-4
+
+
+def test_a_count_that_no_superchains_divide_is_judged_by_split_rhat():
+    fit = bj.sample(log_gamma, np.zeros(3), num_chains=131, num_draws=100)
+    assert fit.num_superchains is None and fit.converged
+
+
+@pytest.mark.parametrize(
+    "start", [{"init": 0.0, "num_chains": 256}, {"starts": np.resize([-0.9, 0.9], 256)}]
+)
+def test_many_chains_in_two_modes_are_not_passed(start):
+    with pytest.warns(bj.ConvergenceWarning, match="different places"):
+        fit = bj.sample(two_modes, num_draws=100, **start)
+    assert (fit.num_superchains is None) == ("starts" in start)
+
+
+def test_superchains_that_remember_their_starts_are_not_passed():
+    generator = np.random.default_rng(0)
+    memory = np.repeat(generator.normal(size=(16, 1, 20)), 64, axis=0)
+    fresh = generator.normal(size=(1024, 2, 20))
+    assert judge({"x": fresh}, {}, num_superchains=16).converged
+    assert not judge({"x": fresh + 0.3 * memory}, {}, num_superchains=16).converged
+    assert not judge({"x": fresh * np.exp(0.3 * memory)}, {}, num_superchains=16).converged
+
+
+@pytest.mark.parametrize("num_devices", [None, 1])
+def test_rounds_change_no_draw(monkeypatch, num_devices):
+    options = {"num_chains": 1024, "num_draws": 12, "num_devices": num_devices}
+    whole = bj.sample(log_gamma, np.zeros(3), **options)
+    monkeypatch.setattr(drawing, "_FIRST_ROUND", 5)
+    np.testing.assert_array_equal(bj.sample(log_gamma, np.zeros(3), **options).draws, whole.draws)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        bj.kernels.hmc(log_gamma, 0.9, 4, jitter=0.5, max_halvings=3),
+        bj.kernels.nuts(log_gamma, 0.3, max_depth=6),
+    ],
+    ids=["hmc", "nuts"],
+)
+def test_the_flat_loop_makes_the_kernels_own_transitions_with_less_waiting(kernel, x64):
+    chains, length = 16, 30
+    reflex = Reflex.guarding(kernel.step_size)
+
+    @jax.jit
+    def both(key):
+        states = jax.vmap(kernel.init)(jax.random.normal(key, (chains, 3)))
+        keys = jax.random.split(key, (chains, length))
+        noise = jax.vmap(jax.vmap(kernel.noise, (None, 0)))(states, keys)
+        step_size = jnp.asarray(kernel.step_size, float)
+
+        def transition(carry, noise):
+            carry = adaptive_step(kernel, reflex, *carry, noise)
+            return carry, carry[0]
+
+        expected = jax.vmap(lambda s, n: jax.lax.scan(transition, (s, step_size), n)[1])
+        starts = jax.vmap(lambda s: jnp.concat(Row.pack(s, step_size, step_size)))(states)
+        return expected(states, noise), run_side_by_side(kernel, reflex, starts, noise, length)
+
+    expected, (rows, trips) = both(jax.random.key(0))
+    np.testing.assert_allclose(rows.position[:, :length], expected.position, rtol=1e-7)
+    steps = np.asarray(expected.info.num_steps)
+    assert trips == steps.sum(axis=1).max() < steps.max(axis=0).sum()
