@@ -31,9 +31,9 @@ def build_in_groups(batch: Data, build: Callable[[Data], "Target"]) -> list[Any]
 
 
 def trace_groups(
-    batch: Data, build: Callable[[int], Any], results: list[Any], keys: Any = None
+    batch: Data, build: Callable[[int], Any], results: list[Any], keys: Callable = lambda built: ()
 ) -> list[tuple[Any, list[int]]]:
-    """Each `build(index)`, with the sets that agree with it on `keys` and on the untraced data.
+    """Each `build(index)`, with the sets that agree with it on untraced data and `keys(built)`.
 
     Sets that already have a result are left out, and one that fails to trace gets its error.
     """
@@ -50,8 +50,10 @@ def trace_groups(
             if not groups and (len(failures) == _FAILURES_TO_GIVE_UP or not waiting.any()):
                 raise failures[0] from failures[0].__cause__
             continue
+        if len(results) == 1:
+            return [(built, [index])]
         alike = waiting.copy()
-        for array in [*(batch.arrays[path] for path in built.trace.concrete), *(keys or ())]:
+        for array in [*(batch.arrays[path] for path in built.trace.concrete), *keys(built)]:
             if array.ndim:
                 alike &= (array == array[index]).reshape(len(array), -1).all(axis=1)
         alike[index] = True
@@ -86,7 +88,7 @@ def sets_with_gaps(trace: Trace, batch: Data) -> np.ndarray:
     """Which data sets hold NaN or an infinity in an array that the program may read."""
     gaps = np.zeros(batch.count_sets(), bool)
     for path, array in batch.arrays.items():
-        if path in trace.labels or path in trace.concrete:
+        if array.dtype.kind == "f" and (path in trace.labels or path in trace.concrete):
             gaps |= ~np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
     return gaps
 
@@ -94,4 +96,4 @@ def sets_with_gaps(trace: Trace, batch: Data) -> np.ndarray:
 def refuse_if_nan(target: "Target") -> "Target | ModelError":
     """An error if the gaps in the data reach the density. A model may well step around them."""
     value, _ = evaluate_at(target, target.points[0])
-    return target if np.isfinite(value) else ModelError(target.explain_bad_start(target.points[0]))
+    return ModelError(target.explain_bad_start(target.points[0])) if np.isnan(value) else target

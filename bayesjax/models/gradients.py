@@ -10,21 +10,32 @@ from typing import Any
 
 import jax
 
-from bayesjax.models.program import Trace, describe_array, raising_afterwards, trace_program
+from bayesjax.models.program import (
+    Trace,
+    describe_array,
+    raising_afterwards,
+    select_outputs,
+    trace_program,
+)
+
+
+def trace_value(function: Callable, arguments: dict[Any, Any], x: jax.ShapeDtypeStruct) -> Trace:
+    """Trace `function(arguments, x)`, which returns a value and some more, for the value alone."""
+    return select_outputs(trace_program(function, arguments, x), 0, rules=())
 
 
 def trace_value_and_grad(
     function: Callable, arguments: dict[Any, Any], x: jax.ShapeDtypeStruct
 ) -> Trace:
-    """Trace `function(arguments, x)` with its gradient in `x`."""
-    value = trace_program(function, arguments, x, rules_matter=True)
+    """The same, with the gradient of the value in `x`."""
+    value = select_outputs(trace_program(function, arguments, x, rules_matter=True), 0)
     try:
         derivative = value.program.derivative or _differentiate(value, x)
     except Exception:
         # A custom rule that closes over traced data works only while its own trace lasts. Any
         # other fault recurs here, with the user's code in its traceback.
-        trace = trace_program(_with_gradient(function), arguments, x)
-        return dataclasses.replace(trace, rules=trace.program)
+        trace = trace_program(_with_gradient(lambda *args: function(*args)[0]), arguments, x)
+        return dataclasses.replace(trace, rules=trace.program, whole=value.whole)
     positions: list[Any] = derivative.labels
     in_rules = (describe_array(own) for own in derivative.constants if own is not None)
     return Trace(
@@ -37,6 +48,7 @@ def trace_value_and_grad(
         embedded=value.embedded,
         seen=value.seen + derivative.seen,
         rules=(derivative.program, *in_rules),
+        whole=value.whole,
     )
 
 

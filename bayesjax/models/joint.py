@@ -16,6 +16,7 @@ from bayesjax.models.layout import Layout
 class Terms(NamedTuple):
     """The parts of a log density at one point. Each list holds arrays, to be summed."""
 
+    values: dict[str, Any]  # what a fit records, on the natural scale
     jacobians: list[Any]
     priors: list[Any]  # on the natural scale
     pointwise: dict[str, Any]  # by observed variable, with zeros where it is masked
@@ -23,16 +24,16 @@ class Terms(NamedTuple):
 
 
 class Joint:
-    """A model as JAX functions of `(data, x)`, where `x` is the flat unconstrained vector.
+    """A model as a JAX function of `(data, x)`, where `x` is the flat unconstrained vector.
 
-    A front end overrides `natural` and `terms`, and sets what else it knows. Its
+    A front end overrides `terms`, and sets what else it knows. Its
     `to_target(init, *, starts, data, constraints, dtype, gradient)` then returns
     `assemble_target(joint, ...)`, which does the tracing, float widths and reuse of programs.
 
     Attributes:
-        layout: The blocks of `x`. One whose transform only `natural` knows is `real` here.
+        layout: The blocks of `x`. One whose transform only `terms` knows is `real` here.
         code: Any object that stands for the user's code from one fit to the next.
-        recorded: The keys of `natural`, in order, or None if `layout` alone gives the draws.
+        recorded: The keys of `Terms.values`, in order, or None if `layout` alone gives the draws.
         derived: Those of `recorded` that are functions of the others.
         discrete: The names of the blocks of `x` that hold whole numbers.
         has_prior: Whether `terms` tells the prior from the likelihood.
@@ -47,10 +48,6 @@ class Joint:
     sites: tuple[Any, ...] = ()
     has_prior = True
     draw_prior: Callable[[Any, jax.Array], jax.Array] | None = None
-
-    def natural(self, data: Any, x: jax.Array) -> dict[str, Any]:
-        """The values that a fit records, by name."""
-        raise NotImplementedError
 
     def terms(self, data: Any, x: jax.Array) -> Terms:
         """Every part of the density. What a caller does not use is dropped from its program."""
@@ -69,21 +66,25 @@ class Joint:
         return None
 
     def log_density(self, data: Any, x: jax.Array) -> jax.Array:
-        terms = self.terms(data, x)
-        return total(
-            [*terms.priors, *terms.pointwise.values(), *terms.factors, *terms.jacobians], x
-        )
+        return self.parts(data, x)[0]
 
     def log_jacobian(self, data: Any, x: jax.Array) -> jax.Array:
         return total(self.terms(data, x).jacobians, x)
 
-    def log_prior(self, data: Any, x: jax.Array) -> jax.Array:
-        terms = self.terms(data, x)
-        return total([*terms.priors, *terms.jacobians], x)
+    def parts(self, data: Any, x: jax.Array) -> tuple[jax.Array, dict[str, Any]]:
+        """The log density, and the Target's other functions.
 
-    def log_likelihood(self, data: Any, x: jax.Array) -> jax.Array:
+        One trace serves them all, so they agree even if what the model closes over changes later.
+        """
         terms = self.terms(data, x)
-        return total([*terms.pointwise.values(), *terms.factors], x)
+        jacobian = total(terms.jacobians, x)
+        prior = total([*terms.priors, jacobian] if terms.jacobians else terms.priors, x)
+        likelihood = total([*terms.pointwise.values(), *terms.factors], x)
+        parts = {"natural": terms.values, "log_jacobian": jacobian}
+        if self.has_prior:
+            parts |= {"log_prior": prior, "log_likelihood": likelihood}
+            parts |= {"pointwise": terms.pointwise} if terms.pointwise else {}
+        return likelihood + prior if terms.priors or terms.jacobians else likelihood, parts
 
 
 def total(terms: Iterable[Any], like: jax.Array) -> jax.Array:
@@ -108,11 +109,9 @@ class FunctionJoint(Joint):
         self._logdensity = logdensity
         self._has_data = has_data
 
-    def natural(self, data: Any, x: jax.Array) -> dict[str, Any]:
-        return self.layout.named(self.layout.constrain(self.layout.split(x)))
-
     def terms(self, data: Any, x: jax.Array) -> Terms:
         parts = self.layout.split(x)
-        value = self._logdensity(self.layout.constrain(parts), *[data] * self._has_data)
-        value = jnp.asarray(as_scalar(value), x.dtype)
-        return Terms(self.layout.log_jacobians(parts), [], {}, [value])
+        params = self.layout.constrain(parts)
+        values = self.layout.named(params)
+        value = as_scalar(self._logdensity(params, *[data] * self._has_data))
+        return Terms(values, self.layout.log_jacobians(parts), [], {}, [value])

@@ -5,7 +5,7 @@ import hashlib
 import re
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -36,6 +36,9 @@ class Program:
         # A value program and its derivative keep each other alive, for the next refit.
         self.derivative: Trace | None = None
         self.primal: Program | None = None
+        # So do a program and the parts cut from it.
+        self.parts: dict[Hashable, tuple[Program, list[int]]] = {}
+        self.whole: Program | None = None
         self.tape: Any = None  # the same operations, for NumPy
 
     def __call__(self, constants: Sequence[jax.Array], *args: jax.Array) -> list[jax.Array]:
@@ -79,6 +82,7 @@ class Trace:
     rules: Hashable = None  # tells apart gradients that differ only in custom derivative rules
     concrete: frozenset = frozenset()  # the data that were fixed, not traced
     width: Any = None  # the float width that it was traced at
+    whole: Any = None  # the Trace that this one was cut from
 
 
 _programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
@@ -146,10 +150,7 @@ def trace_program(
     used = {variable: source for variable, source in inputs if id(variable) in needed}
     embedded: list[Any] = []
     equations = [_detach(equation, embedded) for equation in equations]
-    debug_info = core.DebugInfo("bayesjax", "log_density", None, None)
-    lifted = core.Jaxpr(
-        (), [*used, *jaxpr.invars[count:]], jaxpr.outvars, equations, jaxpr.effects, debug_info
-    )
+    lifted = _assemble([*used, *jaxpr.invars[count:]], jaxpr.outvars, equations)
     return Trace(
         program=_intern(lifted, tuple(_rule_ids(lifted)) if rules_matter else rules),
         constants=[value for _, value in used.values()],
@@ -158,6 +159,38 @@ def trace_program(
         seen=[weakref.ref(v) for v in (*closed.consts, *embedded) if isinstance(v, np.ndarray)],
         outputs=jax.tree.structure(result),
     )
+
+
+def select_outputs(whole: Trace, positions: Any, rules: Hashable = None) -> Trace:
+    """The part of `whole` that gives the results at `positions`, a pytree of their numbers.
+
+    Without `rules`, it equals another only if their custom derivative rules are the same objects.
+    """
+    numbers, structure = jax.tree.flatten(positions)
+    key, parts, jaxpr = (tuple(numbers), rules), whole.program.parts, whole.program.jaxpr
+    if key not in parts:
+        outputs, count = [jaxpr.outvars[number] for number in numbers], len(whole.constants)
+        equations, needed = needed_equations(jaxpr.eqns, outputs)
+        used = [number for number in range(count) if id(jaxpr.invars[number]) in needed]
+        inputs = [*(jaxpr.invars[number] for number in used), *jaxpr.invars[count:]]
+        part = _assemble(inputs, outputs, equations)
+        parts[key] = _intern(part, tuple(_rule_ids(part)) if rules is None else rules), used
+    program, used = parts[key]
+    program.whole = whole.program
+    return replace(
+        whole,
+        program=program,
+        constants=[whole.constants[number] for number in used],
+        labels=[whole.labels[number] for number in used],
+        outputs=structure,
+        whole=whole,
+    )
+
+
+def _assemble(inputs: list[Any], outputs: Sequence[Any], equations: list[Equation]) -> core.Jaxpr:
+    effects = set().union(*(equation.effects for equation in equations))
+    debug_info = core.DebugInfo("bayesjax", "log_density", None, None)
+    return core.Jaxpr((), inputs, outputs, equations, effects, debug_info)
 
 
 def needed_equations(

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,11 +18,11 @@ from bayesjax.models.batches import build_in_groups, constants_for
 from bayesjax.models.broadcasts import broadcast_warnings
 from bayesjax.models.data import Data, data_name
 from bayesjax.models.density import Density
-from bayesjax.models.gradients import trace_value_and_grad
+from bayesjax.models.gradients import trace_value, trace_value_and_grad
 from bayesjax.models.joint import FunctionJoint, Joint
 from bayesjax.models.layout import Layout, lay_out
 from bayesjax.models.lifted import Lifted
-from bayesjax.models.program import Trace, describe_array, trace_program
+from bayesjax.models.program import Trace, describe_array, select_outputs, trace_program
 from bayesjax.models.recording import bytes_per_point, map_points
 from bayesjax.models.tracing import trace_with_data
 
@@ -32,8 +32,8 @@ class Target:
     """A log density on an unconstrained vector, and the way back to the user's parameters.
 
     `log_density`, `natural` and the other functions are pytrees whose leaves are the data, so a
-    compiled program that takes them as arguments serves new data too. Each takes one vector, and
-    is traced on first use. Those that the source cannot supply are None.
+    compiled program that takes them as arguments serves new data too. Each takes one vector.
+    Those that the source cannot supply are None.
     """
 
     density: Density
@@ -45,8 +45,6 @@ class Target:
     data: Any  # as the user gave them
     numbers: Data  # our copy of those
     trace: Trace
-    # The data sets of a batch share these.
-    _traces: dict[str, Trace] = field(default_factory=dict)
 
     @property
     def layout(self) -> Layout:
@@ -125,31 +123,32 @@ class Target:
 
     @cached_property
     def log_jacobian(self) -> Lifted:
-        return self._lift_part("log_jacobian")
+        return self._part("log_jacobian")
 
     @cached_property
     def natural(self) -> Lifted:
         """The named values on the natural scale, with any derived ones."""
-        return self._lift_part("natural")
+        return self._part("natural")
 
     @cached_property
     def log_prior(self) -> Lifted | None:
         """The log prior, Jacobian included."""
-        return self._lift_part("log_prior") if self.joint.has_prior else None
+        return self._part("log_prior")
 
     @cached_property
     def log_likelihood(self) -> Lifted | None:
         """The rest of the log density, free terms included."""
-        return self._lift_part("log_likelihood") if self.joint.has_prior else None
+        return self._part("log_likelihood")
 
     @cached_property
     def pointwise(self) -> Lifted | None:
         """The terms of each observed variable. A masked one gives its seen terms, in a vector."""
-        if not (self.joint.has_prior and self.observed):
-            return None
+        every_term = self._part("pointwise")
+        if not any(map(np.ma.is_masked, self.observed.values())):
+            return every_term
 
-        def seen_terms(data: Any, x: jax.Array) -> dict[str, jax.Array]:
-            terms = self.joint.terms(data, x).pointwise
+        def seen_terms(_: Any, x: jax.Array) -> dict[str, jax.Array]:
+            terms = every_term(x)
             return {name: _drop_masked(terms[name], self.observed[name]) for name in terms}
 
         return self.lift(seen_terms, self.points[0])
@@ -163,8 +162,18 @@ class Target:
 
     def lift(self, function: Callable, *examples: Any) -> Lifted:
         """`function(data, *args)` as a pytree function of arguments shaped like `examples`."""
-        trace = self._trace(function, examples)
+        method = functools.partial(trace_program, rules=self.trace.rules)
+        trace = self._trace(method, lambda data, args: function(data, *args), examples)
         return self._lifted(trace, trace.constants, examples)
+
+    def require_unchanged(self) -> None:
+        """Raise if the model would now compute something else. `lift` runs its code afresh."""
+        now = self._trace(trace_value, self.joint.parts, self.points[0])
+        if now.concrete == self.trace.concrete and _summarise(now) != _summarise(self.trace):
+            raise ModelError(
+                "A global or closed-over value that the model reads has changed since it was "
+                "fitted. Restore it, or pass it in `data`, of which a fit keeps its own copy."
+            )
 
     def constrain(self, x: ArrayLike) -> Any:
         """The user's pytree from (..., dimension), in NumPy. Its leaves may be views of `x`."""
@@ -198,23 +207,19 @@ class Target:
         x, scale = np.asarray(x, np.float64), np.asarray(scale, np.float64)
         return explanations.precision_problems(self, x, scale, log_density)
 
-    def _trace(self, function: Callable, examples: tuple) -> Trace:
+    def _trace(self, method: Callable, function: Callable, example: Any) -> Trace:
+        width, code = self.trace.width, self.joint.code
         with precision.computing_in(self.dtype):
-            return trace_with_data(
-                functools.partial(trace_program, rules=self.trace.rules),
-                lambda data, args: function(data, *args),
-                self.numbers,
-                examples,
-                self.density.program.input.dtype,
-                code=self.joint.code,
-            )
+            return trace_with_data(method, function, self.numbers, example, width, code=code)
 
-    def _lift_part(self, name: str) -> Lifted:
-        examples = (self.points[0],)
-        trace = self._traces.get(name) or self._trace(getattr(self.joint, name), examples)
-        if trace.concrete <= self.trace.concrete:
-            self._traces[name] = trace
-        return self._lifted(trace, constants_for(trace, self.numbers), examples)
+    def _part(self, name: str) -> Any:
+        whole = self.trace.whole
+        _, positions = jax.tree.unflatten(whole.outputs, range(whole.outputs.num_leaves))
+        if name not in positions:
+            return None
+        part = select_outputs(whole, positions[name], self.trace.rules or ())
+        part = replace(part, width=self.trace.width)
+        return self._lifted(part, constants_for(part, self.numbers), (self.points[0],))
 
     def _lifted(self, trace: Trace, constants: list[Any], examples: tuple) -> Lifted:
         # The first use may come inside the caller's own trace, whose tracers must not be kept.
@@ -222,6 +227,12 @@ class Target:
             leaves = tuple(jax.device_put(constants))
         inputs = jax.tree.structure(examples)
         return Lifted(leaves, trace.program, self.dtype, trace.width, inputs, trace.outputs)
+
+
+def _summarise(trace: Trace) -> tuple:
+    pairs = zip(trace.whole.labels, trace.whole.constants, strict=True)
+    closed_over = [describe_array(constant) for label, constant in pairs if label is None]
+    return trace.whole.program.digest, closed_over
 
 
 def _drop_masked(terms: jax.Array, observed: np.ndarray) -> jax.Array:
@@ -270,11 +281,11 @@ def assemble_target(
     """The Target of any front end. `points` are unconstrained starts, (1 or chains, dimension)."""
     if np.abs(points).max() > np.finfo(dtype).max:
         raise ModelError(f"A starting value is too large for {dtype}. Rescale the parameter.")
-    method = trace_value_and_grad if gradient else trace_program
+    method = trace_value_and_grad if gradient else trace_value
     paths = [parameter.path for parameter in joint.layout.parameters]
     with precision.computing_in(dtype):
         trace = trace_with_data(
-            method, joint.log_density, numbers, points[0], dtype, code=joint.code, parameters=paths
+            method, joint.parts, numbers, points[0], dtype, code=joint.code, parameters=paths
         )
         constants = tuple(jax.device_put(trace.constants))
     return Target(

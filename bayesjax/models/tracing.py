@@ -39,7 +39,7 @@ def trace_with_data(
 ) -> Trace:
     """The program of `function(data, x)` for a pytree `x` with the shapes of `example`.
 
-    `method` is `trace_program` or `trace_value_and_grad`. `code` is any object that stands for
+    `method` is `trace_program` or one like it. `code` is any object that stands for
     the user's code from one call to the next, and `parameters` serve error messages.
     """
     try:

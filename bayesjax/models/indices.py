@@ -1,0 +1,86 @@
+"""Finding indices that lie out of range, which JAX would clamp without a word."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bayesjax.models.data import data_name
+from bayesjax.models.host import Step, Tape
+from bayesjax.models.host_rules import gather_limits
+from bayesjax.models.trees import entry_name
+
+
+def index_faults(
+    tape: Tape, inputs: list[Any], labels: Sequence[Any], count: int
+) -> list[str | None]:
+    """For each of a batch, its first bad index. `labels` are the data paths of the inputs."""
+    found = _find(tape, inputs, count)
+    faults: list[str | None] = [None] * count
+    if not found:
+        return faults
+    sources: dict[int, Any] = {}
+    for position, path in enumerate(labels):
+        if inputs[position] is not None and inputs[position].dtype.kind in "iu":
+            without = _find(tape, [*inputs[:position], None, *inputs[position + 1 :]], count)
+            for index in found:
+                if without.get(index) != found[index]:
+                    sources.setdefault(index, (path, inputs[position]))
+    for index, (value, size) in found.items():
+        origin = _origin(sources.get(index), index, value)
+        faults[index] = (
+            f"The model reads entry {value} of an axis of length {size}{origin}. "
+            f"Indices run from 0 to {size - 1}: subtract 1 from those made for R, Stan or JAGS, or "
+            "make the array longer."
+        )
+    return faults
+
+
+def _origin(source: Any, index: int, value: int) -> str:
+    if source is None:
+        return ""
+    path, batch = source
+    if path is None:
+        return ", by a closed-over index"
+    places = np.argwhere(batch[index % len(batch)] == value)
+    place = f" at index {entry_name('', places[0])}" if places.size else ""
+    return f", by {data_name(path)}{place}"
+
+
+def _find(tape: Tape, inputs: list[Any], count: int) -> dict[int, tuple[int, int]]:
+    found: dict[int, tuple[int, int]] = {}
+
+    def watch(step: Step, operands: list[Any]) -> None:
+        for starts, limit, size in _starts(step, operands):
+            rows = starts.reshape(len(starts), -1)
+            outside = (rows < 0) | (rows > limit)
+            for index in np.flatnonzero(np.broadcast_to(outside.any(axis=1), count)).tolist():
+                value = int(rows[index % len(rows)][outside[index % len(rows)]][0])
+                # JAX has already added the length to a negative index.
+                found.setdefault(index, (value - size if value < 0 else value, size))
+
+    tape.run(inputs, watch)
+    return found
+
+
+def _starts(step: Step, operands: list[Any]) -> list[tuple[np.ndarray, int, int]]:
+    """The known indices of a step, each with its largest valid value and its axis's length."""
+    if step.name == "dynamic_slice":
+        axes = zip(operands[1:], step.input_types[0].shape, step.params["slice_sizes"], strict=True)
+        return [(at, size - 1, size) for at, size, width in axes if at is not None and width == 1]
+    if step.name != "gather" or operands[1] is None or _is_deliberate(step.params):
+        return []
+    columns = zip(
+        step.params["dimension_numbers"].start_index_map, gather_limits(step), strict=True
+    )
+    return [
+        (operands[1][..., column], limit, step.input_types[0].shape[axis])
+        for column, (axis, limit) in enumerate(columns)
+    ]
+
+
+def _is_deliberate(params: dict[str, Any]) -> bool:
+    """Whether the user asked for clipping, or chose a value to fill with."""
+    fill = params["fill_value"]
+    has_fill = params["mode"].name == "FILL_OR_DROP" and fill is not None and abs(fill) < 2**31
+    return params["mode"].name == "CLIP" or has_fill
