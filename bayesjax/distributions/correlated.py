@@ -17,6 +17,7 @@ from bayesjax.distributions.ops import Shape
 from bayesjax.distributions.parameters import FINITE_VECTOR, POSITIVE, as_floats, one_of
 from bayesjax.distributions.scalar_sets import Constraint
 from bayesjax.distributions.shaped_sets import corr_cholesky, real_vector
+from bayesjax.distributions.uniform_draws import split, standard_normal
 from bayesjax.errors import ModelError
 
 
@@ -89,7 +90,7 @@ class _Elliptical(Distribution):
         return (matrices.solve(factor, centred) ** 2).sum(axis=-1), -log_volume
 
     def _normal_offsets(self, key: jax.Array, shape: Shape) -> jax.Array:
-        z = jax.random.normal(key, shape + self.event_shape, self._dtype)
+        z = standard_normal(key, shape + self.event_shape, self._dtype)
         if "precision_matrix" in self.parameters:
             return matrices.solve(self._factor, z, transposed=True)
         return matrices.multiply(self._factor, z)
@@ -142,7 +143,7 @@ class MultivariateStudentT(_Elliptical):
         return ops.plus((-df / 2 - half_size) * ops.log1p(square / df), log_volume, constant)
 
     def _draw(self, key: jax.Array, shape: Shape) -> jax.Array:
-        normal_key, gamma_key = jax.random.split(key)
+        normal_key, gamma_key = split(key)
         spread = student_spread(gamma_key, self.df, shape, self._dtype)
         return self.loc + self._normal_offsets(normal_key, shape) * spread[..., None]
 

@@ -16,6 +16,7 @@ from jax import lax
 from bayesjax.arrays import Array
 from bayesjax.distributions.ops import Shape
 from bayesjax.distributions.uniform_draws import open_uniform, until_accepted
+from bayesjax.kernels import streams
 
 # The rejection method's constants hold from this mean.
 _LARGE_MEAN = 10.0
@@ -65,14 +66,14 @@ def multinomial(
     onwards = lax.cumsum(probs, reverse=True)
 
     def take(left: jax.Array, step: tuple) -> tuple[jax.Array, jax.Array]:
-        key, prob, later = step
+        index, prob, later = step
         whole = jnp.where(prob + later == 0, 1, prob + later)
-        count = binomial(key, left, prob / whole, later / whole, shape, dtype)
+        count = binomial(streams.fold(key, index), left, prob / whole, later / whole, shape, dtype)
         return left - count, count
 
-    keys = jax.random.split(key, len(probs) - 1)
+    indices = jnp.arange(len(probs) - 1)
     start = jnp.broadcast_to(jnp.asarray(total_count, dtype), shape)
-    left, counts = lax.scan(take, start, (keys, probs[:-1], onwards[1:]))
+    left, counts = lax.scan(take, start, (indices, probs[:-1], onwards[1:]))
     return jnp.moveaxis(jnp.concat([counts, left[None]]), 0, -1)
 
 
@@ -87,8 +88,7 @@ def _by_size(is_large: jax.Array, small: Callable, large: Callable) -> jax.Array
 
 def _invert(key: jax.Array, first: jax.Array, ratio: Callable, shape: Shape) -> jax.Array:
     """Count up from the mass `first` at 0; `ratio(k)` is the mass at k over that at k - 1."""
-    # This number belongs to no trip of the rejection loop.
-    level = open_uniform(jax.random.fold_in(key, np.uint32(2**32 - 1)), shape, first.dtype)
+    level = open_uniform(key, shape, first.dtype)
     # Rounding may keep the running total below the level for ever.
     negligible = np.finfo(first.dtype).eps / 100
 

@@ -25,6 +25,7 @@ from bayesjax.distributions.parameters import (
 )
 from bayesjax.distributions.scalar_sets import Constraint, Integers, counts
 from bayesjax.distributions.tails import Tails
+from bayesjax.distributions.uniform_draws import split
 from bayesjax.errors import ModelError
 
 # The beta-binomial CDF is a sum over the support.
@@ -183,7 +184,7 @@ class NegativeBinomial(Trials):
         return self._log_sequence(value, self.total_count) + orders
 
     def _draw(self, key: jax.Array, shape: Shape) -> jax.Array:
-        gamma_key, poisson_key = jax.random.split(key)
+        gamma_key, poisson_key = split(key)
         log_rate = log_gamma(gamma_key, self.total_count, shape, self._dtype) + self.logits
         return count_draws.poisson(poisson_key, jnp.exp(log_rate), shape, self._dtype)
 
@@ -230,7 +231,7 @@ class BetaBinomial(Distribution):
         return sequence - ops.log_rising(a + b, total) + ops.log_choose(total, value)
 
     def _draw(self, key: jax.Array, shape: Shape) -> jax.Array:
-        beta_key, binomial_key = jax.random.split(key)
+        beta_key, binomial_key = split(key)
         logits = draw_log_odds(beta_key, self.a, self.b, shape, self._dtype)
         return Binomial(self.total_count, logits=logits)._draw(binomial_key, shape)
 

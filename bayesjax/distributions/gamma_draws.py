@@ -52,11 +52,10 @@ def _factors(
     a = jnp.asarray(concentration, dtype)
     if not ops.in_jax(concentration) and np.all(np.asarray(concentration) >= 1):
         return _draw(key, a, shape), 0.0
-    key, factor_key = jax.random.split(key)
     raised = _draw(key, jnp.where(a < 1, a + 1, a), shape)
 
     def log_factor() -> jax.Array:
-        return jnp.log(open_uniform(factor_key, shape, a.dtype)) * jnp.where(a < 1, 1 / a, 0)
+        return jnp.log(open_uniform(key, shape, a.dtype)) * jnp.where(a < 1, 1 / a, 0)
 
     if math.prod(shape) < _WORTH_A_BRANCH:
         return raised, log_factor()

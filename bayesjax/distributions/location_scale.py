@@ -14,7 +14,7 @@ from bayesjax.distributions.ops import Shape
 from bayesjax.distributions.parameters import FINITE, POSITIVE
 from bayesjax.distributions.scalar_sets import Constraint, minus_abs, nonnegative, positive
 from bayesjax.distributions.tails import Tails
-from bayesjax.distributions.uniform_draws import open_uniform
+from bayesjax.distributions.uniform_draws import open_uniform, split, standard_normal
 
 _LOG_TWO = math.log(2)
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
@@ -83,7 +83,7 @@ class Normal(_Symmetric):
         return tails.normal_distance(log_tail)
 
     def _standard_draw(self, key: jax.Array, shape: Shape) -> jax.Array:
-        return jax.random.normal(key, shape, self._dtype)
+        return standard_normal(key, shape, self._dtype)
 
 
 class Cauchy(_Symmetric):
@@ -168,9 +168,9 @@ class StudentT(_Symmetric):
         return tails.search_quantile(StudentT(self.df), ops.log_complement(log_tail), log_tail)
 
     def _standard_draw(self, key: jax.Array, shape: Shape) -> jax.Array:
-        normal_key, gamma_key = jax.random.split(key)
+        normal_key, gamma_key = split(key)
         spread = student_spread(gamma_key, self.df, shape, self._dtype)
-        return jax.random.normal(normal_key, shape, self._dtype) * spread
+        return standard_normal(normal_key, shape, self._dtype) * spread
 
 
 def student_spread(key: jax.Array, df: Array, shape: Shape, dtype: Any) -> jax.Array:

@@ -17,6 +17,7 @@ from bayesjax.distributions.choices import Categorical
 from bayesjax.distributions.ops import Shape
 from bayesjax.distributions.scalar_sets import Constraint, Integers, between
 from bayesjax.distributions.tails import Tails
+from bayesjax.distributions.uniform_draws import split
 from bayesjax.errors import ModelError
 
 # XLA does not vectorise over a last axis this short, so such components are taken one by one.
@@ -135,7 +136,7 @@ class Mixture(Distribution):
         return self.label._void_invalid(ops.log_sum_exp(self._each(density, value) + log_weights))
 
     def _draw(self, key: jax.Array, shape: Shape) -> jax.Array:
-        label_key, *keys = jax.random.split(key, 1 + len(self._groups))
+        label_key, *keys = split(key, 1 + len(self._groups))
         label = self.label._valid_draws(label_key, shape)
         chosen = ops.with_axes(label, len(self.event_shape))
         if self._is_list:

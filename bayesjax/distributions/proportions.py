@@ -15,6 +15,7 @@ from bayesjax.distributions.ops import Shape
 from bayesjax.distributions.parameters import COUNT, POSITIVE_VECTOR, one_of
 from bayesjax.distributions.scalar_sets import Constraint
 from bayesjax.distributions.shaped_sets import CountVectors, simplex
+from bayesjax.distributions.uniform_draws import split
 
 
 class Dirichlet(Distribution):
@@ -98,7 +99,7 @@ class DirichletMultinomial(Distribution):
         )
 
     def _draw(self, key: jax.Array, shape: Shape) -> jax.Array:
-        dirichlet_key, counts_key = jax.random.split(key)
+        dirichlet_key, counts_key = split(key)
         probs = Dirichlet(self.concentration)._draw(dirichlet_key, shape)
         return count_draws.multinomial(counts_key, self.total_count, probs, shape, self._dtype)
 

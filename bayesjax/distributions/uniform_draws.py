@@ -1,4 +1,7 @@
-"""Uniform draws, and the rejection loop that turns them into others."""
+"""Uniform and normal draws, and the rejection loop that turns them into others.
+
+They come from hashed counters, since Threefry would dominate both compiling and a small draw.
+"""
 
 import math
 from collections.abc import Callable
@@ -10,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from bayesjax.distributions.ops import Shape
+from bayesjax.kernels import streams
 
 # Lanes are few enough to stay in cache, and draws a lane so many that they finish together.
 _LEAST_LANES = 256
@@ -18,7 +22,15 @@ _DRAWS_PER_LANE = 128
 
 def open_uniform(key: jax.Array, shape: Shape, dtype: Any) -> jax.Array:
     """Uniform on a grid that is symmetric about 1/2, and holds none of 0, 1/2 and 1."""
-    return jax.random.uniform(key, shape, dtype) + np.finfo(dtype).epsneg
+    return streams.uniform(key, 0, shape, dtype)
+
+
+def standard_normal(key: jax.Array, shape: Shape, dtype: Any) -> jax.Array:
+    return streams.normal(key, 0, shape, dtype)
+
+
+def split(key: jax.Array, count: int = 2) -> list[jax.Array]:
+    return [streams.fold(key, index) for index in range(count)]
 
 
 def until_accepted(
@@ -26,7 +38,8 @@ def until_accepted(
 ) -> jax.Array:
     """Rejection sampling. `propose(u, v, *parameters)` gives proposals, and which are rejected.
 
-    `u` and `v` are uniform. A NaN proposal must not be rejected, or the loop would never end.
+    `u` and `v` are uniform, and independent of `open_uniform` with the same key. A NaN proposal
+    must not be rejected, or the loop would never end.
     """
     size, dtype = math.prod(shape), parameters[0].dtype
     if size > 2 * _LEAST_LANES:
@@ -34,7 +47,7 @@ def until_accepted(
 
     def attempt(state: tuple) -> tuple:
         trip, values, pending = state
-        u, v = open_uniform(jax.random.fold_in(key, trip), (2, *shape), dtype)
+        u, v = (streams.uniform(key, 2 * trip + k, shape, dtype) for k in (1, 2))
         proposal, rejected = propose(u, v, *parameters)
         return trip + 1, jnp.where(pending, proposal, values), pending & rejected
 
@@ -54,7 +67,7 @@ def _in_lanes(
 
     def attempt(state: tuple) -> tuple:
         trip, values, places = state
-        u, v = open_uniform(jax.random.fold_in(key, trip), (2, lanes), dtype)
+        u, v = (streams.uniform(key, 2 * trip + k, (lanes,), dtype) for k in (1, 2))
         current = (x.at[places].get(mode="clip") if x.ndim else x for x in flat)
         proposal, rejected = propose(u, v, *current)
         values = values.at[places].set(proposal, mode="drop", unique_indices=True)
