@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from bayesjax.adaptation import approach, settle
 from bayesjax.adaptation.fisher import Spectrum
 from bayesjax.adaptation.forms import Form, choose_form
+from bayesjax.adaptation.scheme import Options
 from bayesjax.adaptation.step_size import (
     TARGET_ACCEPTANCE,
     Reflex,
@@ -19,26 +20,28 @@ from bayesjax.adaptation.step_size import (
     estimate_step_size,
 )
 from bayesjax.adaptation.window import Window
+from bayesjax.adaptation.windowed import tune_in_windows
 from bayesjax.arguments import as_key, in_width_of, whole_number
 from bayesjax.errors import ModelError
 from bayesjax.kernels.accept import select
-from bayesjax.kernels.base import State
+from bayesjax.kernels.base import Kernel, State
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.hmc import HMC, with_halvings
+from bayesjax.kernels.nuts import NUTS
 
 _MAX_APPROACH_WINDOWS, _MAX_SETTLE_WINDOWS = 40, 6
 
 
 def warmup(
-    kernel: Hamiltonian,
-    states: State,
+    kernel: Kernel,
+    states: Any,
     key: int | jax.Array,
     num_steps: int = 300,
     *,
     metric: str = "auto",
     target_acceptance: float = TARGET_ACCEPTANCE,
-) -> tuple[Hamiltonian, State]:
-    """Tunes a kernel's metric, step size and path length, and moves the chains to the typical set.
+) -> tuple[Any, Any]:
+    """Tunes any kernel's step sizes, metrics and ladder, and moves the chains to the typical set.
 
     The estimates are those of `sample`, pooled over the chains. Works under jit, vmap and scan.
 
@@ -48,21 +51,22 @@ def warmup(
         key: An integer or a JAX key.
         num_steps: The most transitions that each chain takes. Under 2, nothing changes.
         metric: "auto" chooses the rank; "diagonal", "low_rank" and "dense" limit it.
-        target_acceptance: Higher means smaller steps.
+        target_acceptance: For HMC and NUTS. Higher means smaller steps.
 
     Returns:
         The tuned kernel, which no longer adapts, and the chains' last states.
     """
-    if not isinstance(kernel, Hamiltonian) or not isinstance(states, State):
+    if not isinstance(kernel, Kernel) or not hasattr(states, "log_density"):
         raise ModelError(
             f"warmup got a {type(kernel).__name__} and a {type(states).__name__}; it takes a "
             "kernel from bj.kernels, and states from jax.vmap(kernel.init)(positions)."
         )
     check_target(target_acceptance)
+    choose_form(metric, 1)
     if whole_number("num_steps", num_steps, 0) < 2:
         return kernel, states
 
-    def tune(kernel: Hamiltonian, states: State, key: jax.Array) -> tuple[Hamiltonian, State]:
+    def tune(kernel: Kernel, states: Any, key: jax.Array) -> tuple[Kernel, Any]:
         if jnp.ndim(states.log_density) == 0:
             kernel, batch = tune(kernel, jax.tree.map(lambda leaf: leaf[None], states), key)
             return kernel, jax.tree.map(lambda leaf: leaf[0], batch)
@@ -70,13 +74,18 @@ def warmup(
         valid = jax.vmap(_is_valid)(states)
         sources = jnp.where(valid, jnp.arange(valid.size), jnp.argmax(valid))
         moved = jax.tree.map(lambda leaf: leaf[sources], states)
-        kernel, moved = _tune(kernel, moved, key, num_steps, metric, target_acceptance)
+        if isinstance(kernel, HMC | NUTS):
+            kernel, moved = _tune(kernel, moved, key, num_steps, metric, target_acceptance)
+        else:
+            options = Options(metric, target_acceptance, states.log_density.dtype)
+            kernel, moved = tune_in_windows(kernel, moved, key, num_steps, options)
         return kernel, jax.vmap(select)(valid, moved, states)
 
     with in_width_of(states):
         _refuse_invalid(states)
         # A fresh jit compiles once in place of hundreds of eager operations, and is never stale.
-        tuned, states = jax.jit(tune)(with_halvings(kernel, 0), states, as_key(key))
+        first_try = with_halvings(kernel, 0) if isinstance(kernel, HMC) else kernel
+        tuned, states = jax.jit(tune)(first_try, states, as_key(key))
     tuned = tuned.replace(logdensity=kernel.logdensity)
     if isinstance(kernel, HMC):
         tuned = tuned.replace(max_halvings=kernel.max_halvings)

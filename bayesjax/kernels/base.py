@@ -39,9 +39,23 @@ def float_width(position: PyTree) -> Any:
     return jnp.result_type(float, *jax.tree.leaves(position))
 
 
+def in_width(tuning: T, dtype: Any) -> T:
+    """`tuning` with arrays for leaves, the floats among them in `dtype`."""
+
+    def convert(leaf: Any) -> jax.Array:
+        is_float = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        return jnp.asarray(leaf, dtype if is_float else None)
+
+    return jax.tree.map(convert, tuning)
+
+
+def count_coordinates(position: PyTree) -> int:
+    return sum(jnp.size(leaf) for leaf in jax.tree.leaves(position))
+
+
 def as_arrays(position: PyTree, keep_integers: bool = False) -> PyTree:
     """`position` with arrays for leaves, all of one float width unless integers are kept."""
-    if not sum(jnp.size(leaf) for leaf in jax.tree.leaves(position)):
+    if not count_coordinates(position):
         raise ModelError(f"The position {position!r} holds no numbers to sample.")
     width = float_width(position)
 
@@ -133,6 +147,16 @@ class Kernel(abc.ABC):
             )
         return self.step(state, self.noise(state, as_key(key)))
 
+    @property
+    def is_discrete(self) -> bool:
+        """Whether it moves some coordinate among separate values."""
+        return False
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether `move` leaves the log density stale."""
+        return False
+
     def move(self, state: State, noise: PyTree) -> tuple[State, PyTree]:
         """`step` and its legs, less any work that the next move does not need: see `refresh`."""
         end = self.step(state, noise)
@@ -152,9 +176,9 @@ class Kernel(abc.ABC):
 
     def retarget(self, logdensity: LogDensity, state: State) -> tuple[Self, State]:
         """The same kernel on another density, and `state` with its caches refreshed."""
-        self.require_retargetable()
+        self.require_nestable()
         kernel = self.replace(logdensity=as_pytree(logdensity))
         return kernel, kernel.init(state.position)._replace(info=state.info)
 
-    def require_retargetable(self) -> None:  # noqa: B027
-        """Raises if the kernel is exact only for the density that it was built with."""
+    def require_nestable(self) -> None:  # noqa: B027
+        """Raises unless a combinator may swap the density and start again from a position."""

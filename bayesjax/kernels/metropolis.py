@@ -84,7 +84,7 @@ class Metropolis(Kernel):
         info = MoveInfo(acceptance, moved, np.int32(1), ~is_valid, log_density == np.inf)
         return State(*select(moved, (position, log_density), state[:2]), None, info)
 
-    def require_retargetable(self) -> None:
+    def require_nestable(self) -> None:
         if self.takes_key:
             raise ModelError(
                 "A kernel with takes_key=True cannot be given another density, as Gibbs and "

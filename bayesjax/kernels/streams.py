@@ -4,6 +4,7 @@ Each number is a few multiplications and shifts with no loop, so it fuses and ve
 next to nothing to a compile. A stream is a function of all 64 bits of its key.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -13,6 +14,16 @@ import numpy as np
 from jax import lax
 
 _GOLDEN = np.uint32(0x9E3779B9)
+# A least-squares polynomial for sqrt(2) erfinv(t) / t in -log2(1 - t²), highest power first.
+_QUANTILE_FIT: Any = (
+    4.89614e-8,
+    -3.925135e-6,
+    1.240286e-4,
+    -1.866651e-3,
+    9.43153e-3,
+    0.2262174,
+    1.253508,
+)
 
 
 def _mix(bits: jax.Array) -> jax.Array:
@@ -52,3 +63,17 @@ def uniform(key: jax.Array, index: Any, shape: tuple[int, ...], dtype: Any) -> j
 def normal(key: jax.Array, index: Any, shape: tuple[int, ...], dtype: Any) -> jax.Array:
     """The `index`-th array of standard normal numbers of `key`, exactly symmetric about zero."""
     return math.sqrt(2) * lax.erf_inv(2 * uniform(key, index, shape, dtype) - 1)
+
+
+def quick_normal(key: jax.Array, index: Any, shape: tuple[int, ...]) -> jax.Array:
+    """`normal` in float32 with quantiles off by under 0.1%, at a tenth to a third of the cost.
+
+    It is exactly symmetric, which is all that the step of a random walk has to be.
+    """
+    centred = ((_bits(key, index, shape).astype(np.int32) >> 9).astype(np.float32) + 0.5) * 2.0**-22
+    # A float's bits are its logarithm, up to a smooth function of the mantissa.
+    bits = lax.bitcast_convert_type((1 - centred) * (1 + centred), np.int32)
+    mantissa = (bits & 0x7FFFFF).astype(np.float32) * 2.0**-23
+    depth = (0x3F800000 - bits).astype(np.float32) * 2.0**-23
+    depth -= mantissa * (1 - mantissa) * (0.4208645 - 0.1563861 * mantissa)
+    return centred * functools.reduce(lambda total, term: total * depth + term, _QUANTILE_FIT)

@@ -13,7 +13,14 @@ from bayesjax.arrays import Array, PyTree
 from bayesjax.errors import ModelError
 from bayesjax.kernels import streams
 from bayesjax.kernels.arguments import checked_metric, function, per_coordinate, require_fit
-from bayesjax.kernels.base import State, as_arrays, pytree_dataclass, static
+from bayesjax.kernels.base import (
+    State,
+    as_arrays,
+    count_coordinates,
+    in_width,
+    pytree_dataclass,
+    static,
+)
 from bayesjax.kernels.metrics import Dense, Metric
 from bayesjax.kernels.metropolis import Metropolis, MoveInfo, Trial
 
@@ -34,10 +41,6 @@ def whole_steps(steps: jax.Array) -> jax.Array:
     return jnp.sign(steps) * jnp.ceil(jnp.abs(steps))
 
 
-def count_coordinates(position: PyTree) -> int:
-    return sum(jnp.size(leaf) for leaf in jax.tree.leaves(position))
-
-
 @pytree_dataclass
 class RandomWalk(Metropolis):
     """Proposes `position + L (scale · z)`, for standard normal z and the metric's factor L."""
@@ -52,22 +55,20 @@ class RandomWalk(Metropolis):
         require_fit("metric", self.metric.scale, count_coordinates(position))
         return position
 
+    @property
+    def is_discrete(self) -> bool:
+        return self.integer
+
     def noise(self, state: State, key: jax.Array) -> Trial:
-        # Any symmetric step is exact, so the cheaper float32 serves both widths.
         shape = (count_coordinates(state.position),)
-        return self.trial(state, key, streams.normal(key, 0, shape, np.float32))
+        return self.trial(state, key, streams.quick_normal(key, 0, shape))
 
     def step(self, state: State, noise: Trial) -> State:
         dtype = state.log_density.dtype
-        jump = self._metric(dtype).velocity(jnp.asarray(self.scale, dtype) * noise.proposal)
+        jump = in_width(self.metric, dtype).velocity(
+            jnp.asarray(self.scale, dtype) * noise.proposal
+        )
         return self.judge(state, self._shifted(state.position, jump), noise)
-
-    def _metric(self, dtype: Any) -> Metric:
-        def convert(leaf: Any) -> Any:
-            is_float = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
-            return jnp.asarray(leaf, dtype if is_float else None)
-
-        return jax.tree.map(convert, self.metric)
 
     def _shifted(self, position: PyTree, jump: jax.Array) -> PyTree:
         unravel = ravel_pytree(jax.tree.map(lambda leaf: leaf.astype(jump.dtype), position))[1]
@@ -87,14 +88,14 @@ class AxisWalk(RandomWalk):
     def noise(self, state: State, key: jax.Array) -> Trial:
         shape = (count_coordinates(state.position),)
         return Trial(
-            streams.normal(key, 0, shape, np.float32),
+            streams.quick_normal(key, 0, shape),
             streams.uniform(key, 1, shape, state.log_density.dtype),
             streams.fold(key, 2) if self.takes_key else None,
         )
 
     def step(self, state: State, noise: Trial) -> State:
         dtype, dimension = state.log_density.dtype, noise.uniform.size
-        metric, axes = self._metric(dtype), jnp.arange(dimension, dtype=np.int32)
+        metric, axes = in_width(self.metric, dtype), jnp.arange(dimension, dtype=np.int32)
 
         def along(state: State, inputs: Any) -> tuple[State, MoveInfo]:
             axis, length, uniform = inputs

@@ -9,6 +9,7 @@ from bayesjax.sampling.gradient_sampler import GradientSampler
 from bayesjax.sampling.journal import Journal
 from bayesjax.sampling.progress import Progress
 from bayesjax.sampling.sampler import Sampler, Settings
+from bayesjax.sampling.sweep_methods import MetropolisSampler, TemperingSampler
 
 
 class Method(NamedTuple):
@@ -20,6 +21,8 @@ METHODS = {
     "auto": Method(GradientSampler),
     "hmc": Method(GradientSampler),
     "nuts": Method(GradientSampler),
+    "metropolis": Method(MetropolisSampler, needs_gradient=False),
+    "tempering": Method(TemperingSampler, needs_gradient=False),
 }
 
 

@@ -11,7 +11,7 @@ from bayesjax.arguments import as_key, in_width_of, whole_number
 from bayesjax.arrays import PyTree
 from bayesjax.errors import ModelError
 from bayesjax.kernels import streams
-from bayesjax.kernels.base import Kernel, State
+from bayesjax.kernels.base import Kernel, State, count_coordinates
 from bayesjax.kernels.loops import block_length, loop_with_noise, write_row
 
 
@@ -86,7 +86,7 @@ class _Parts(NamedTuple):
 
 def _run_in_blocks(parts: _Parts, states: Any, keys: jax.Array, count: int) -> tuple[Any, PyTree]:
     """The last states and the records, with the draws on the first axis."""
-    length = block_length(sum(jnp.size(leaf) for leaf in jax.tree.leaves(states)))
+    length = block_length(count_coordinates(getattr(states, "position", states)))
 
     def noise_at(step: jax.Array) -> PyTree:
         return parts.noise(states, keys, jnp.full(keys.shape, step))
