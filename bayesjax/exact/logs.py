@@ -1,0 +1,27 @@
+"""Log-space arithmetic, in NumPy or JAX, whose derivatives stay finite at probability zero."""
+
+from bayesjax.arrays import Array, namespace
+
+
+def safe_log(x: Array) -> Array:
+    xp = namespace(x)
+    return xp.where(x == 0, -xp.inf, xp.log(xp.where(x == 0, 1, x)))
+
+
+def or_zero(log_x: Array) -> Array:
+    """A shift that can be subtracted from -inf."""
+    xp = namespace(log_x)
+    return xp.where(log_x == -xp.inf, 0, log_x)
+
+
+def log_sum(log_x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:
+    xp = namespace(log_x)
+    shift = or_zero(log_x.max(axis, keepdims=True))
+    return safe_log(xp.exp(log_x - shift).sum(axis)) + shift.squeeze(axis)
+
+
+def pick(weights: Array, uniform: Array) -> Array:
+    """The index on the last axis at which the running total passes `uniform` of the whole."""
+    xp = namespace(weights)
+    totals = xp.cumsum(weights, -1)
+    return xp.argmax((totals > uniform[..., None] * totals[..., -1:]) & (weights > 0), -1)

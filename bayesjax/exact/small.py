@@ -1,0 +1,44 @@
+"""Linear algebra for the inside of a loop.
+
+A library call costs a microsecond and stops XLA from making one native loop, so small matrices
+are handled by elementwise arithmetic.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+_FUSED_PRODUCTS = 4096
+_UNROLLED_PIVOTS = 4
+
+
+def times(left: jax.Array, right: jax.Array) -> jax.Array:
+    """`left @ right`, for vectors and matrices."""
+    if left.size * right.size > _FUSED_PRODUCTS * len(right):
+        return jnp.matmul(left, right, precision="highest")
+    if right.ndim == 1:
+        return (left * right).sum(-1)
+    return (left[..., None] * right).sum(-2)
+
+
+def solve_covariance(covariance: jax.Array, right: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A solution of `covariance @ x = right`, and the pivots, whose product is the determinant.
+
+    A coordinate that the earlier ones determine has the pivot 0 and is left out, so a singular
+    covariance is solved as by a generalised inverse.
+    """
+    size = len(covariance)
+    rows = jnp.arange(size)
+    floors = 4 * jnp.finfo(covariance.dtype).eps * jnp.diagonal(covariance)
+
+    def eliminate(index: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+        system, pivots = state
+        pivot = system[index, index]
+        is_lost = pivot <= floors[index]
+        row = jnp.where(is_lost, 0, system[index] / jnp.where(is_lost, 1, pivot))
+        system = jnp.where(rows[:, None] == index, row, system - system[:, index, None] * row)
+        return system, jnp.where((rows == index) & ~is_lost, pivot, pivots)
+
+    start = jnp.concatenate([covariance, right], 1), jnp.zeros_like(floors)
+    system, pivots = lax.fori_loop(0, size, eliminate, start, unroll=size <= _UNROLLED_PIVOTS)
+    return system[:, size:], pivots
