@@ -1,0 +1,83 @@
+"""Laplace's approximation: the normal that matches the posterior's mode and curvature."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from bayesjax.approximate import report
+from bayesjax.approximate.gaussian import Approximation, Gaussian, count_draws, seed_of
+from bayesjax.approximate.mode import MAX_DENSE, find_best_mode
+from bayesjax.approximate.objective import Objective
+from bayesjax.arrays import PyTree
+from bayesjax.errors import ModelError
+from bayesjax.models.precision import computing_in
+from bayesjax.models.target import build_target
+
+
+def laplace(
+    source: Any,
+    init: PyTree = None,
+    *,
+    data: Any = None,
+    key: int | jax.Array = 0,
+    constraints: Any = None,
+    starts: PyTree = None,
+    num_draws: int = 4000,
+    check: bool = True,
+) -> Approximation:
+    """A normal approximation at the mode, with the log evidence.
+
+    It is made on the unconstrained scale with the Jacobian included, so draws respect their
+    constraints and the centre is not the MAP. The evidence needs a normalised, proper prior.
+
+    Args:
+        source: A `Model`, or `logdensity(params)`, or `logdensity(params, data)`.
+        init: Where to start, on the natural scale. A `Model` needs none.
+        data: Any pytree. New data of the same shapes reuse the compiled program.
+        key: An integer or a JAX key, for the draws. The mode and the evidence ignore it.
+        constraints: Entries of `bj.constraints`, in the structure of `init`.
+        starts: In place of `init`, several starts along a leading axis. The best end is kept.
+        num_draws: How many draws the result holds.
+        check: Weigh 1000 draws against the posterior now, and warn if they fit it badly. If
+            false, that is done on first use of `converged`, `problems` or `k_hat`.
+
+    Raises:
+        ModelError: If the input cannot be used, or there is no smooth mode with a regular Hessian.
+
+    Warns:
+        ConvergenceWarning: If the posterior is far from normal.
+    """
+    seed = seed_of(key)
+    target = build_target(source, init, starts=starts, data=data, constraints=constraints)
+    report.refuse_discrete(target, "laplace")
+    num_draws = count_draws(num_draws, target.dimension)
+    if target.dimension > MAX_DENSE:
+        raise ModelError(
+            f"laplace needs a dense Hessian, which is limited to {MAX_DENSE:,} dimensions, and the "
+            f"model has {target.dimension:,}. Use bj.approximate.variational or bj.sample."
+        )
+    objective = Objective(target)
+    with computing_in(target.dtype), np.errstate(all="ignore"):
+        mode = find_best_mode(objective, is_exact=starts is not None, hessian=True)
+    if mode.boundary.coordinates.any():
+        names = objective.names(mode.boundary.coordinates)
+        raise ModelError(
+            f"The posterior is improper: it levels off as {names} nears the edge of its range. "
+            "Give that a proper prior."
+        )
+    if mode.factor is None:
+        raise ModelError(f"There is no Laplace approximation. {mode.failure}")
+    gaussian = Gaussian(mode.point.position, mode.factor)
+    rivals = (
+        f"{mode.rivals} of the starts ended on other peaks of a comparable height. The draws and "
+        "the evidence cover the highest alone; bj.smc weighs them all."
+    )
+    evidence = mode.point.value + gaussian.log_volume
+    faults = (rivals,) if mode.rivals else ()
+    result = Approximation(
+        "laplace", target, gaussian, objective, evidence, faults, seed, num_draws
+    )
+    if check:
+        report.warn_if_untrusted(result)
+    return result
