@@ -4,7 +4,7 @@ Data are read from the folder that the `POSTERIORDB` environment variable names,
 https://github.com/stan-dev/posteriordb. `eight_schools` works without one.
 """
 
-from benchmarks.posteriors.catalogue import NAMES, available, load
+from benchmarks.posteriors.catalogue import FURTHER_NAMES, NAMES, available, load
 from benchmarks.posteriors.posterior import Posterior, Reference
 
-__all__ = ["NAMES", "Posterior", "Reference", "available", "load"]
+__all__ = ["FURTHER_NAMES", "NAMES", "Posterior", "Reference", "available", "load"]
