@@ -13,6 +13,7 @@ import numpy as np
 from jax.extend import core
 
 from bayesjax.errors import ModelError
+from bayesjax.models import callbacks
 from bayesjax.models.arrays import is_key
 from bayesjax.models.work import operation_work
 
@@ -238,6 +239,11 @@ def _holds_constants(equation: Equation) -> bool:
     )
 
 
+def _holds_callbacks(equation: Equation) -> bool:
+    inner = (e for nested in _nested(equation) for e in open_jaxpr(nested)[0].eqns)
+    return callbacks.needs_rewriting(equation) or any(map(_holds_callbacks, inner))
+
+
 def _detach(equation: Equation, originals: list[Any]) -> Equation:
     """`equation` with copies of the arrays inside it. Nested constants are added to `originals`."""
 
@@ -251,7 +257,9 @@ def _detach(equation: Equation, originals: list[Any]) -> Equation:
             return core.ClosedJaxpr(jaxpr, [_copy(constant) for constant in constants])
         return jaxpr
 
-    if _holds_constants(equation):
+    if callbacks.needs_rewriting(equation):
+        equation = callbacks.rewritten(equation)
+    elif _holds_constants(equation) or _holds_callbacks(equation):
         equation = equation.replace(params=jax.tree.map(detach_jaxpr, dict(equation.params)))
     operands = [
         core.Literal(atom.val.copy(), atom.aval)
