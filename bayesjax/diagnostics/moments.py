@@ -19,6 +19,7 @@ from bayesjax.diagnostics.mixing import (
 
 # Over all chains. Half of them are in use at least.
 _NUM_BATCHES, _LEAST_PER_CHAIN = 128, 8
+_LEAST_JUDGED = 4
 # Neighbouring batches are correlated, and so differ less than independent ones would.
 _SLACK = 1.5
 
@@ -53,18 +54,29 @@ class RunningMoments(NamedTuple):
         sums[:, batches] += np.add.reduceat(draws, edges, axis=1)
         return RunningMoments(total, self.mean + share * shift, variance, length, sums)
 
-    def batch_means(self) -> np.ndarray:
-        """Of an even number of whole batches: (chain, batch, ...)."""
-        return self.sums[:, : self.count // self.batch_length // 2 * 2] / self.batch_length
+    def batch_means(self, num_superchains: int | None = None) -> np.ndarray:
+        """Of an even number of whole batches: (chain, batch, ...).
+
+        Where superchains are large enough, each counts as a chain, and its chains as its batches.
+        """
+        size = len(self.sums) // (num_superchains or len(self.sums))
+        if size < _LEAST_JUDGED:
+            return self.sums[:, : self.count // self.batch_length // 2 * 2] / self.batch_length
+        means = self.sums.sum(axis=1).reshape(num_superchains or 1, size, *self.mean.shape)
+        return means[:, : size // 2 * 2] / self.count
 
 
 def moment_problems(
-    moments: Mapping[str, RunningMoments], fixed: Mapping[str, np.ndarray]
+    moments: Mapping[str, RunningMoments],
+    fixed: Mapping[str, np.ndarray],
+    num_superchains: int | None = None,
 ) -> list[str]:
     """The verdict's findings, from split R-hat and the ESS of batch means. Tails go unjudged."""
-    means = {name: running.batch_means() for name, running in moments.items()}
-    if not means or next(iter(means.values())).shape[1] < 4:
+    means = {name: running.batch_means(num_superchains) for name, running in moments.items()}
+    if not means:
         return []
+    if next(iter(means.values())).shape[1] < _LEAST_JUDGED:
+        return ["There are too few draws to judge the variables not kept. Raise num_draws."]
     positions = np.flatnonzero(judged_scalars(means, {n: fixed[n] for n in means if n in fixed}))
     rows = np.concat([x.reshape(*x.shape[:2], -1) for x in means.values()], axis=-1)
     variance = np.concat([running.variance for running in moments.values()], axis=None)

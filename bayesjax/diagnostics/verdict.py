@@ -1,16 +1,18 @@
 """Can a run be trusted? The answer, in plain words."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesjax.diagnostics.findings import judged_scalars, mixing_problems
 from bayesjax.diagnostics.gathering import gathering
 from bayesjax.diagnostics.inputs import as_draws, as_named_draws
-from bayesjax.diagnostics.labels import scalar_label
-from bayesjax.diagnostics.mixing import MIN_ESS, Finding, assess_mixing
+from bayesjax.diagnostics.labels import count_scalars, scalar_label
+from bayesjax.diagnostics.mixing import MIN_ESS, Finding, Mixing, assess_mixing
 from bayesjax.diagnostics.nested import assess_superchains
 from bayesjax.diagnostics.problems import Problem
 from bayesjax.diagnostics.sampler_checks import sampler_problems
@@ -32,6 +34,15 @@ class Verdict:
         return "\n".join([headline, *(f"- {problem}" for problem in self.problems)])
 
 
+class Evidence(NamedTuple):
+    """The arguments of `judge`."""
+
+    draws: Mapping[str, np.ndarray]
+    stats: Mapping[str, np.ndarray]
+    fixed: Mapping[str, Any]
+    num_superchains: int | None
+
+
 def judge(
     draws: Mapping[str, np.ndarray],
     stats: Mapping[str, np.ndarray],
@@ -45,40 +56,62 @@ def judge(
     that are constant by construction. With `num_superchains`, the chains are judged as
     `nested_rhat` groups them, and under its conditions. Nothing is printed or warned.
     """
-    arrays = as_named_draws(draws, "judge", min_draws=0)
-    shape = next(iter(arrays.values())).shape[:2]
-    is_judged = judged_scalars(arrays, fixed or {})
-    if shape[1] < (1 if num_superchains else MIN_JUDGED_DRAWS):
-        problem = (
-            f"Too few draws to judge: each chain has {shape[1]}, and the checks need at least "
-            f"{MIN_JUDGED_DRAWS}. Raise num_draws, to {MIN_ESS} or more over all chains."
-        )
-        return Verdict(False, (problem,))
-    problems = list(_problems(arrays, _checked_stats(stats, shape), is_judged, num_superchains))
-    problems.sort(key=lambda problem: not problem.is_fatal)
-    converged = not any(problem.is_fatal for problem in problems)
-    return Verdict(converged, tuple(problem.text for problem in problems))
+    return judge_together([Evidence(draws, stats, fixed or {}, num_superchains)])[0]
 
 
-def _problems(
-    draws: dict[str, np.ndarray],
-    stats: dict[str, np.ndarray],
-    is_judged: np.ndarray,
-    num_superchains: int | None,
-) -> Iterator[Problem]:
+def judge_together(runs: Sequence[Evidence]) -> list[Verdict]:
+    """`judge` for each run. Those of one shape share their passes over the draws."""
+    verdicts: dict[int, Verdict] = {}
+    alike: dict[tuple[Any, ...], dict[int, _Run]] = defaultdict(dict)
+    for index, (draws, stats, fixed, num_superchains) in enumerate(runs):
+        arrays = as_named_draws(draws, "judge", min_draws=0)
+        shape = next(iter(arrays.values())).shape[:2]
+        positions = np.flatnonzero(judged_scalars(arrays, fixed))
+        if shape[1] < (1 if num_superchains else MIN_JUDGED_DRAWS):
+            problem = (
+                f"Too few draws to judge: each chain has {shape[1]}, and the checks need at least "
+                f"{MIN_JUDGED_DRAWS}. Raise num_draws, to {MIN_ESS} or more over all chains."
+            )
+            verdicts[index] = Verdict(False, (problem,))
+            continue
+        run = _Run(arrays, _checked_stats(stats, shape), positions)
+        size = sum(map(count_scalars, run.series))
+        alike[max(1, len(positions)), num_superchains, shape, size][index] = run
+    for (num_judged, num_superchains, *_), members in alike.items():
+        series = [x for run in members.values() for x in run.series]
+        if num_superchains:
+            mixing = assess_superchains(series, num_judged, num_superchains)
+        else:
+            mixing = assess_mixing(series, num_judged)
+        columns = [column.reshape(len(members), -1) for column in mixing]
+        for (index, run), *own in zip(members.items(), *columns, strict=True):
+            problems = sorted(_problems(run, Mixing(*own)), key=lambda p: not p.is_fatal)
+            converged = not any(problem.is_fatal for problem in problems)
+            verdicts[index] = Verdict(converged, tuple(problem.text for problem in problems))
+    return [verdicts[index] for index in range(len(runs))]
+
+
+class _Run(NamedTuple):
+    draws: dict[str, np.ndarray]
+    stats: dict[str, np.ndarray]
+    positions: np.ndarray
+    """Of the scalars that are judged."""
+
+    @property
+    def series(self) -> list[np.ndarray]:
+        log_density = [self.stats["log_density"]] if "log_density" in self.stats else []
+        return [*self.draws.values(), *log_density]
+
+
+def _problems(run: _Run, mixing: Mixing) -> Iterator[Problem]:
+    draws, stats, positions = run
     arrays = list(draws.values())
-    log_density = [stats["log_density"]] if "log_density" in stats else []
-    positions = np.flatnonzero(is_judged)
-    if num_superchains:
-        mixing = assess_superchains(arrays + log_density, max(1, len(positions)), num_superchains)
-    else:
-        mixing = assess_mixing(arrays + log_density, max(1, len(positions)))
     label = partial(scalar_label, draws)
     found = list(mixing_problems(mixing, positions, label))
     yield from found
     # The log density may mix slowly or be flat in a healthy run, but it must not split the chains.
     splits = mixing.finding[-1:] == Finding.SEPARATE
-    if log_density and not found and splits.any():
+    if "log_density" in stats and not found and splits.any():
         yield from mixing_problems(mixing, np.array([-1]), lambda _: "the log density")
     region = gathering(arrays, stats.get("diverging", np.zeros((1, 1))), positions, label)
     yield from sampler_problems(stats, region)

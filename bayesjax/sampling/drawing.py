@@ -16,7 +16,7 @@ from bayesjax.sampling.stores import Store
 _SECONDS_PER_ROUND = 0.3
 _FIRST_ROUND, _FIXED_ROUND = 32, 100
 _ENTRIES_PER_ROUND, _ENTRIES_PER_DEVICE_ROUND = 2**21, 2**26
-_RECENT = np.s_[:4, -16:]
+RECENT = np.s_[:4, -16:]
 
 
 class Draws:
@@ -69,8 +69,8 @@ class Draws:
             columns = self.keeper.columns(positions[kept])
             self.store.append(columns | {STAT + name: x[kept] for name, x in stats.items()})
         for name, values in ((POSITION, positions), ("log_density", stats["log_density"])):
-            latest = [self.recent.get(name, values[_RECENT][:, :0]), values[_RECENT]]
-            self.recent[name] = np.concat(latest, axis=1)[_RECENT]
+            latest = [self.recent.get(name, values[RECENT][:, :0]), values[RECENT]]
+            self.recent[name] = np.concat(latest, axis=1)[RECENT]
         self.transitions += length
 
     def discard(self) -> None:

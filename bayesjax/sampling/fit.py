@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -113,10 +113,7 @@ class Fit:
     @cached_property
     def verdict(self) -> Verdict:
         """`converged` and `problems` together, printable. Worked out on first use."""
-        record = self._self_contained
-        mixing = judging.judge_mixing(record, self.named_draws, record.fixed)
-        faults, notes = record.report.faults, record.report.notes
-        return Verdict(mixing.converged and not faults, (*faults, *mixing.problems, *notes))
+        return judging.judge_records([(self._self_contained, self.named_draws)])[0]
 
     @cached_property
     def _self_contained(self) -> Record:
@@ -133,6 +130,28 @@ class Fit:
         if not self.named_draws:
             raise ModelError("The fit kept no draws to summarise. See fit.mean and fit.sd.")
         return summarize(self.named_draws, **({} if probs is None else {"probs": probs}))
+
+    def to_arviz(
+        self,
+        *,
+        dims: Mapping[str, Any] | None = None,
+        coords: Mapping[str, Any] | None = None,
+        groups: str | Sequence[str] | None = None,
+        key: int | jax.Array = 0,
+    ) -> Any:
+        """A `DataTree` for ArviZ 1, or an `InferenceData` for ArviZ 0.
+
+        `dims` names each variable's axes, and `coords` labels those. `groups` are by default all
+        that the fit can give, and `key` draws the predictive ones.
+        """
+        from bayesjax.sampling.to_arviz import to_arviz
+
+        return to_arviz(self, dims, coords, groups, key)
+
+    @property
+    def is_whole(self) -> bool:
+        """False if `keep` left the fit without `unconstrained`."""
+        return POSITION in self._record.columns
 
     @property
     def has_model(self) -> bool:
@@ -198,7 +217,9 @@ class Fit:
             columns = record.columns | keeper.draws_of(self.draws)
             record = replace(record, columns=columns, paths=keeper.paths)
         description, groups = describe(record)
-        write_arrays(Path(path), pack(description, groups | {"columns": record.columns}))
+        write_arrays(
+            Path(path).expanduser(), pack(description, groups | {"columns": record.columns})
+        )
 
     def __repr__(self) -> str:
         report = self._record.report
@@ -215,6 +236,13 @@ def checked(fit: Fit, check: bool) -> Fit:
     if check and not fit.converged:
         warnings.warn(str(fit.verdict), ConvergenceWarning, stacklevel=3)
     return fit
+
+
+def judge_fits(fits: Sequence[Fit]) -> None:
+    """Works out their verdicts together, which for small fits is quicker."""
+    verdicts = judging.judge_records([(fit._self_contained, fit.named_draws) for fit in fits])
+    for fit, verdict in zip(fits, verdicts, strict=True):
+        fit.verdict = verdict
 
 
 def _as_python_scalar(leaf: Any) -> Any:

@@ -28,17 +28,24 @@ class _Chain(NamedTuple):
 
 
 def run_side_by_side(
-    kernel: Hamiltonian, reflex: Reflex, starts: jax.Array, noise: Noise, count: jax.Array
+    kernel: Hamiltonian,
+    reflex: Reflex,
+    starts: jax.Array,
+    noise: Noise,
+    count: jax.Array,
+    axes: tuple[Any, Any] | None = None,
 ) -> tuple[Row, jax.Array]:
     """`count` transitions of each chain, and the trips that they took.
 
-    The metric has a chain axis or none. The noise is (chain, length, ...), and so are the rows,
-    with one spare row at the end for chains that have finished.
+    The noise is (chain, length, ...), and so are the rows, with one spare row at the end for
+    chains that have finished. `count` and the metric may have a chain axis. If more than the metric
+    has, `axes` gives `jax.vmap` those of the kernel and the reflex.
     """
     num_chains, length = noise.uniforms.shape[:2]
-    axes = jax.tree.map(lambda _: None, kernel)
-    axes = axes.replace(metric=0) if np.ndim(kernel.metric.scale) == 2 else axes
-    trip = jax.vmap(_trip, (axes, None, 0, 0))
+    if axes is None:
+        shared = jax.tree.map(lambda _: None, kernel)
+        axes = shared.replace(metric=0) if np.ndim(kernel.metric.scale) == 2 else shared, None
+    trip = jax.vmap(_trip, (*axes, 0, 0))
 
     def write(carry: tuple[_Chain, Row, jax.Array]) -> tuple[_Chain, Row, jax.Array]:
         chains, rows, trips = carry
@@ -51,7 +58,7 @@ def run_side_by_side(
         )
         return chains, Row(*written), trips + 1
 
-    chains = jax.vmap(_open, (axes, 0, 0))(kernel, noise, starts)
+    chains = jax.vmap(_open, (axes[0], 0, 0))(kernel, noise, starts)
     rows = Row.of(jnp.zeros((num_chains, length + 1, starts.shape[-1]), starts.dtype))
     carry = (chains, rows, jnp.int32(0))
     return lax.while_loop(lambda carry: jnp.any(carry[0].num_done < count), write, carry)[1:]

@@ -1,11 +1,12 @@
 """The verdict on a record, in bounded memory however long a stored run is."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from bayesjax.diagnostics.moments import moment_problems
-from bayesjax.diagnostics.verdict import Verdict, judge
+from bayesjax.diagnostics.verdict import Evidence, Verdict, judge_together
 from bayesjax.models.target import Target
 from bayesjax.sampling.keeping import POSITION
 from bayesjax.sampling.record import Record
@@ -17,21 +18,32 @@ _MAX_ENTRIES, _LEAST_DRAWS = 2**21, 2000
 _DRAWS_FOR_PRECISION = 200
 
 
-def judge_mixing(record: Record, draws: Arrays, fixed: Arrays) -> Verdict:
+def judge_records(runs: Sequence[tuple[Record, Arrays]]) -> list[Verdict]:
+    """Of records that are parted from their targets, each with its named draws."""
+    evidence = [_evidence(*run) for run in runs]
+    verdicts = []
+    for (record, _), seen, mixing in zip(runs, evidence, judge_together(evidence), strict=True):
+        unkept = {name: x for name, x in record.moments.items() if name not in seen.draws}
+        of_moments = moment_problems(unkept, record.fixed, seen.num_superchains)
+        faults = [*record.report.faults, *of_moments]
+        problems = (*faults, *mixing.problems, *record.report.notes)
+        verdicts.append(Verdict(mixing.converged and not faults, problems))
+    return verdicts
+
+
+def _evidence(record: Record, draws: Arrays) -> Evidence:
     stats = record.stats
     entries = sum(column.size for column in (*draws.values(), *stats.values()))
     stride = max(min(math.ceil(entries / _MAX_ENTRIES), record.num_draws // _LEAST_DRAWS), 1)
     stats = {name: every(x, stride) for name, x in stats.items()}
     if isinstance(record.keep, str) or not draws:
         # A function of the draws may well be constant, so the moments speak for the chains.
-        draws, masks = {"": stats["log_density"]}, {"": np.True_}
-    else:
-        draws = {name: every(x, stride) for name, x in draws.items()}
-        masks = {name: mask for name, mask in fixed.items() if name in draws}  # type: ignore[misc]
-    verdict = judge(draws, stats, masks, record.report.num_superchains)  # type: ignore[arg-type]
-    unkept = {name: moments for name, moments in record.moments.items() if name not in draws}
-    faults = moment_problems(unkept, fixed)
-    return Verdict(verdict.converged and not faults, (*faults, *verdict.problems))
+        return Evidence(
+            {"": stats["log_density"]}, stats, {"": True}, record.report.num_superchains
+        )
+    draws = {name: every(x, stride) for name, x in draws.items()}
+    masks = {name: mask for name, mask in record.fixed.items() if name in draws}
+    return Evidence(draws, stats, masks, record.report.num_superchains)
 
 
 def precision_problems(target: Target, record: Record) -> list[str]:

@@ -58,14 +58,16 @@ class Length(NamedTuple):
         """How many draws the run should have, and what is amiss if the cap stops it."""
         assert self.until_ess is not None
         count = next(iter(draws.values())).shape[1]
-        ess, rhat = least_mixed(draws, fixed)
+        # Derived quantities need not vary, but if nothing else is kept, they are the goal.
+        is_all_masked = all(np.all(fixed.get(name, False)) for name in draws)
+        ess, rhat = least_mixed(draws, {} if is_all_masked else fixed)
         if ess >= self.until_ess and rhat < MAX_RHAT:
             return count, None
         if count >= self.max_draws:
             return count, (
                 f"The cap of {self.max_draws:,} draws a chain was hit with an ESS of {ess:,.0f} "
-                f"and an R-hat of {rhat:.3f}, short of until_ess={self.until_ess:g} and {MAX_RHAT}. "
-                "Raise max_draws, unless another problem explains it."
+                f"and an R-hat of {rhat:.3f}, short of until_ess={self.until_ess:g} and "
+                f"{MAX_RHAT}. Raise max_draws, unless another problem explains it."
             )
         # Both the ESS and the inverse of R-hat's excess grow in step with the draws.
         shortfall = np.fmax(self.until_ess / max(ess, 1), (rhat - 1) / (MAX_RHAT - 1))

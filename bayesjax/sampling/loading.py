@@ -35,7 +35,7 @@ def load(
     Raises:
         ModelError: If the file is damaged or foreign, or the model is not the one that was fitted.
     """
-    record = _read(Path(path))
+    record = _read(Path(path).expanduser())
     if model is None:
         return Fit(record, None)
     gradient = find_method(record.settings.method).needs_gradient

@@ -1,8 +1,8 @@
 """One model on a batch of data sets."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from typing import Any, NoReturn
 
 import jax
@@ -13,16 +13,17 @@ from bayesjax.arrays import PyTree
 from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ConvergenceWarning, ModelError
 from bayesjax.models.target import Target, build_targets
-from bayesjax.sampling.fit import Fit
+from bayesjax.sampling.fit import Fit, judge_fits
 from bayesjax.sampling.keeping import Keep, Keeper
 from bayesjax.sampling.length import Length
 from bayesjax.sampling.methods import find_method
 from bayesjax.sampling.progress import Progress
+from bayesjax.sampling.quick_fits import own_settings, quick_fits, with_more_gradients
 from bayesjax.sampling.running import INTERRUPTED, make_record
 from bayesjax.sampling.sample import as_folder
 from bayesjax.sampling.settings import check_settings
 
-_LISTED = 5
+_LISTED, _JUDGED_AT_ONCE = 5, 256
 
 
 class FailedFit:
@@ -88,14 +89,8 @@ def sample_many(
         progress=progress,
         **options,
     )
-    if check and (doubtful := [index for index, fit in enumerate(fits) if not fit.converged]):
-        listed = ", ".join(map(str, doubtful[:_LISTED])) + ", ..." * (len(doubtful) > _LISTED)
-        warnings.warn(
-            f"{len(doubtful):,} of {len(fits):,} fits cannot be trusted: {listed}. "
-            f"Of fit {doubtful[0]}: {fits[doubtful[0]].problems[0]}",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+    if check:
+        _warn_of_doubtful(fits)
     return fits
 
 
@@ -111,30 +106,56 @@ def fit_each(
     **options: Any,
 ) -> list[Fit | FailedFit]:
     """Unchecked fits of targets that share one program."""
-    usable = next((target for target in targets if isinstance(target, Target)), None)
-    if usable is None:
+    usable = {index: target for index, target in enumerate(targets) if isinstance(target, Target)}
+    if not usable:
         raise ModelError(f"None of the data sets can be used. Of the first: {targets[0]}")
-    settings = check_settings(key, len(usable.points) if exact_starts else None, **options)
-    folder = as_folder(checkpoint)
-    length.within(len(targets) * settings.num_chains, Keeper(usable, keep).bytes_per_draw, folder)
+    first, folder = next(iter(usable.values())), as_folder(checkpoint)
+    settings = check_settings(key, len(first.points) if exact_starts else None, **options)
+    length.within(len(targets) * settings.num_chains, Keeper(first, keep).bytes_per_draw, folder)
 
-    def fit(index: int, target: Target | ModelError) -> Fit | FailedFit:
-        if isinstance(target, ModelError):
-            return FailedFit(target)
-        own = replace(settings, seed=[*settings.seed, index])
+    def fit(index: int, spent: int = 0) -> Fit | FailedFit:
+        target, own = usable[index], own_settings(settings, index)
         try:
             record = make_record(target, own, length, keep, False, folder and folder / str(index))
         except ModelError as error:
             return FailedFit(error)
         if any(note.startswith(INTERRUPTED) for note in record.report.notes):
             raise KeyboardInterrupt
-        return Fit(record, target, keep)
+        return Fit(with_more_gradients(record, spent) if spent else record, target, keep)
 
-    fits = list(_until_interrupted(map(fit, range(len(targets)), targets), len(targets), progress))
+    def attempts() -> Generator[tuple[int, Fit | FailedFit], None, None]:
+        waiting = dict(usable)
+        if folder is None and length.until_ess is None:
+            with closing(quick_fits(usable, settings, length.num_draws, keep)) as quick:
+                for index, record, spent in quick:
+                    target = waiting.pop(index)
+                    yield index, Fit(record, target, keep) if record else fit(index, spent)
+        yield from ((index, fit(index)) for index in waiting)
+
+    with closing(attempts()) as results:
+        reached = dict(_until_interrupted(results, len(usable), progress))
+    unreached = FailedFit(ModelError("The batch was interrupted before this data set was fitted."))
+    fits = [
+        FailedFit(target) if isinstance(target, ModelError) else reached.get(index, unreached)
+        for index, target in enumerate(targets)
+    ]
     if all(isinstance(fit, FailedFit) for fit in fits):
         raise ModelError(f"No data set could be fitted. Of the first: {fits[0].problems[0]}")
-    unreached = FailedFit(ModelError("The batch was interrupted before this data set was fitted."))
-    return fits + [unreached] * (len(targets) - len(fits))
+    return fits
+
+
+def _warn_of_doubtful(fits: list[Fit | FailedFit]) -> None:
+    whole = [fit for fit in fits if isinstance(fit, Fit)]
+    for start in range(0, len(whole), _JUDGED_AT_ONCE):
+        judge_fits(whole[start : start + _JUDGED_AT_ONCE])
+    if doubtful := [index for index, fit in enumerate(fits) if not fit.converged]:
+        listed = ", ".join(map(str, doubtful[:_LISTED])) + ", ..." * (len(doubtful) > _LISTED)
+        warnings.warn(
+            f"{len(doubtful):,} of {len(fits):,} fits cannot be trusted: {listed}. "
+            f"Of fit {doubtful[0]}: {fits[doubtful[0]].problems[0]}",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
 
 
 def _until_interrupted(fits: Iterator[Any], total: int, progress: bool) -> Iterator[Any]:

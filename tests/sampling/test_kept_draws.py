@@ -1,5 +1,10 @@
 """Thinning, keeping less, running moments, and running until an ESS."""
 
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -80,6 +85,63 @@ def test_batch_means_pass_healthy_chains_and_fail_slow_or_offset_ones(shape):
     assert moment_problems(running(autoregression(0.99, (*shape[:2], 3))), {})
     healthy[: 1 + shape[0] // 4, : shape[1] // 2, 5] += 1.5
     assert "x[5]" in moment_problems(running(healthy), {})[0]
+
+
+def test_moments_of_short_chains_are_judged_by_their_superchains_or_not_passed():
+    generator = np.random.default_rng(0)
+    fresh = generator.normal(size=(1024, 1, 20))
+    memory = np.repeat(generator.normal(size=(16, 1, 20)), 64, axis=0)
+    assert not moment_problems(running(fresh, 1), {}, 16)
+    assert "disagree" in moment_problems(running(fresh + 0.4 * memory, 1), {}, 16)[0]
+    assert "too few draws" in moment_problems(running(fresh, 1), {})[0]
+
+
+def traced_peak(**options):
+    tracemalloc.start()
+    try:
+        run(**options)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("small", "large"),
+    [
+        ({"num_draws": 3000}, {"num_draws": 30_000}),
+        ({"num_draws": 100, "num_chains": 64}, {"num_draws": 100, "num_chains": 640}),
+    ],
+)
+def test_memory_grows_no_faster_than_the_draws(whole, small, large):
+    assert traced_peak(**large) < 11 * traced_peak(**small)
+
+
+PEAKS_SCRIPT = """
+import resource, sys
+import numpy as np
+import bayesjax as bj
+
+for count in (10_000, 100_000):
+    options = {"checkpoint": f"{sys.argv[1]}/{count}"} if sys.argv[1] else {"keep": []}
+    assert bj.sample(lambda x: -x @ x, np.zeros(200), num_draws=count, **options).converged
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(peak if sys.platform == "darwin" else 1024 * peak)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("streams", [True, False])
+def test_ten_times_the_draws_streamed_or_not_kept_take_no_more_memory(tmp_path, streams):
+    command = [sys.executable, "-c", PEAKS_SCRIPT, str(tmp_path) * streams]
+    output = subprocess.check_output(command, cwd=Path(bj.__file__).parents[1])
+    small, large = map(int, output.split())
+    assert large - small < 0.1 * (4 * 90_000 * 200 * 8)
+
+
+def test_until_ess_judges_a_derived_quantity_that_is_kept_alone():
+    model = bj.Model(x=bj.distributions.Normal(0, 1), square=lambda x: x**2)
+    fit = bj.sample(model, keep=["square"], until_ess=6000)
+    assert bj.diagnostics.ess_bulk(fit.draws["square"]) >= 6000
 
 
 def test_until_ess_goes_on_until_it_is_met(whole):
