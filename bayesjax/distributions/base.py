@@ -13,7 +13,7 @@ from bayesjax.arguments import as_key, whole_number
 from bayesjax.arrays import Array
 from bayesjax.distributions import ops
 from bayesjax.distributions.ops import Shape
-from bayesjax.distributions.parameters import Domain, as_floats, is_traced, require
+from bayesjax.distributions.parameters import Domain, as_floats, is_traced, require, unseen_by_jax
 from bayesjax.distributions.scalar_sets import Constraint, real, show
 from bayesjax.distributions.tails import Tails, search_quantile
 from bayesjax.errors import ModelError
@@ -36,7 +36,7 @@ class Distribution:
     _sizes: Shape = ()
 
     def __init__(self, **parameters: Any) -> None:
-        self.parameters = {name: self._read(name, value) for name, value in parameters.items()}
+        self._given = {name: self._read(name, value) for name, value in parameters.items()}
         self._check()
 
     def __init_subclass__(cls) -> None:
@@ -44,7 +44,7 @@ class Distribution:
 
     def __getattr__(self, name: str) -> Any:
         try:
-            return self.__dict__["parameters"][name]
+            return unseen_by_jax(self.__dict__["_given"][name])
         except KeyError:
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}") from None
 
@@ -57,6 +57,10 @@ class Distribution:
         return f"{type(self).__name__}({', '.join(shown)}){copies}"
 
     @property
+    def parameters(self) -> dict[str, Any]:
+        return {name: unseen_by_jax(value) for name, value in self._given.items()}
+
+    @property
     def support(self) -> Constraint:
         """The set of possible values. Its bounds are traced if the parameters behind them are."""
         return real
@@ -67,7 +71,7 @@ class Distribution:
 
     @property
     def batch_shape(self) -> Shape:
-        return self._sizes + np.broadcast_shapes(*self._batch_shapes())
+        return self._sizes + ops.joint_shape(*self._batch_shapes())
 
     @property
     def event_shape(self) -> Shape:
@@ -120,7 +124,7 @@ class Distribution:
             terms = self._log_density(value)
         terms = self._void_invalid(terms, skip=self._self_checking)
         points = np.shape(value)[: np.ndim(value) - len(self.event_shape)]
-        return _as_array(ops.broadcast(terms, np.broadcast_shapes(points, self.batch_shape)))
+        return _as_array(ops.broadcast(terms, ops.joint_shape(points, self.batch_shape)))
 
     def sample(self, key: Any, shape: Shape | int = ()) -> jax.Array:
         """Draws of shape `shape + batch_shape + event_shape`."""
@@ -191,7 +195,7 @@ class Distribution:
     def _batch_shapes(self) -> list[Shape]:
         return [
             np.shape(value)[: np.ndim(value) - self.domains[name].ndim]
-            for name, value in self.parameters.items()
+            for name, value in self._given.items()
             if name in self.domains
         ]
 
@@ -224,7 +228,7 @@ class Distribution:
     def _check(self) -> None:
         owner = type(self).__name__
         try:
-            np.broadcast_shapes(*self._batch_shapes())
+            ops.joint_shape(*self._batch_shapes())
         except ValueError:
             shapes = ", ".join(
                 f"{name} {getattr(value, 'shape', ())}" for name, value in self.parameters.items()
@@ -273,14 +277,14 @@ class Distribution:
 
     def _flatten(self) -> tuple[list[tuple[Any, Any]], Any]:
         children = [(jax.tree_util.GetAttrKey(name), x) for name, x in self.parameters.items()]
-        settings = tuple(item for item in vars(self).items() if item[0] != "parameters")
+        settings = tuple(item for item in vars(self).items() if item[0] != "_given")
         return children, (tuple(self.parameters), settings)
 
     @classmethod
     def _unflatten(cls, structure: Any, children: Any) -> Self:
         names, settings = structure
         result = object.__new__(cls)
-        vars(result).update(settings, parameters=dict(zip(names, children, strict=True)))
+        vars(result).update(settings, _given=dict(zip(names, children, strict=True)))
         return result
 
 

@@ -1,5 +1,6 @@
 """Choices among a few whole numbers. Their draws are integers, ready to index an array."""
 
+import itertools
 from typing import Any, ClassVar
 
 import jax
@@ -11,13 +12,13 @@ from bayesjax.distributions import ops
 from bayesjax.distributions.base import Distribution
 from bayesjax.distributions.counts import Trials, summed_tails
 from bayesjax.distributions.ops import Shape
-from bayesjax.distributions.parameters import COUNT, LOGITS, PROBABILITIES, WHOLE, one_of
+from bayesjax.distributions.parameters import COUNT, LOGITS, PROBABILITIES, WHOLE, one_of, require
 from bayesjax.distributions.scalar_sets import Constraint, Integers
 from bayesjax.distributions.tails import Tails
 from bayesjax.distributions.uniform_draws import open_uniform
 
-# Up to this many categories, comparing with every threshold beats a binary search.
-_FEW_CATEGORIES = 32
+# XLA does not vectorise over a last axis this short, so such categories are taken one by one.
+_FEW_CATEGORIES = 8
 
 
 class Bernoulli(Trials):
@@ -68,7 +69,7 @@ class Categories(Distribution):
 
     @property
     def num_categories(self) -> int:
-        return self.parameters.get("probs", self.parameters.get("logits")).shape[-1]
+        return self.parameters["probs" if "probs" in self.parameters else "logits"].shape[-1]
 
 
 class Categorical(Categories):
@@ -85,11 +86,15 @@ class Categorical(Categories):
         return ops.pick(self.logits, value)
 
     def _draw(self, key: jax.Array, shape: Shape) -> jax.Array:
-        totals = jnp.cumsum(self.probs, axis=-1)
+        probs, level = self.probs, open_uniform(key, shape, self._dtype)
+        if self.num_categories <= _FEW_CATEGORIES:
+            *ends, whole = itertools.accumulate(probs[..., k] for k in range(self.num_categories))
+            return sum((end < level * whole for end in ends), jnp.zeros(shape, int))
         # Rounding in a parallel sum must not open a gap for a category of probability zero.
-        totals = jax.lax.cummax(jnp.where(self.probs > 0, totals, 0), axis=totals.ndim - 1)
-        level = open_uniform(key, shape, self._dtype) * totals[..., -1]
-        if totals.ndim == 1 and self.num_categories > _FEW_CATEGORIES:
+        totals = jnp.where(probs > 0, jnp.cumsum(probs, axis=-1), 0)
+        totals = jax.lax.cummax(totals, axis=totals.ndim - 1)
+        level = level * totals[..., -1]
+        if totals.ndim == 1:
             return jnp.searchsorted(totals, level).astype(int)
         return (totals[..., :-1] < level[..., None]).sum(axis=-1, dtype=int)
 
@@ -113,6 +118,13 @@ class DiscreteUniform(Distribution):
     @property
     def support(self) -> Constraint:
         return Integers(self.low, self.high)
+
+    def sample(self, key: Any, shape: Shape | int = ()) -> jax.Array:
+        limit = 2 / np.finfo(self._dtype).eps
+        for name, bound in self.parameters.items():
+            wanted = f"within ±{limit:,.0f} for draws to be exact in {self._dtype}"
+            require(f"DiscreteUniform's {name}", bound, abs(bound) <= limit, wanted)
+        return super().sample(key, shape)
 
     @property
     def _size(self) -> Array:

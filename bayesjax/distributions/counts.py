@@ -77,7 +77,7 @@ class Trials(Distribution):
     """Yes-or-no trials, whose chance of success is given as `probs` or as `logits`."""
 
     domains: ClassVar = {"total_count": COUNT, "probs": PROBABILITY, "logits": NUMBER}
-    _self_checking = ("logits",)
+    _self_checking: ClassVar[tuple[str, ...]] = ("logits",)
 
     @property
     def probs(self) -> Array:

@@ -16,6 +16,7 @@ from bayesjax.distributions.base import Distribution, require_distribution
 from bayesjax.distributions.choices import Categorical
 from bayesjax.distributions.ops import Shape
 from bayesjax.distributions.scalar_sets import Constraint, Integers, between
+from bayesjax.distributions.shaped_sets import CountVectors
 from bayesjax.distributions.tails import Tails
 from bayesjax.distributions.uniform_draws import split
 from bayesjax.errors import ModelError
@@ -35,10 +36,10 @@ class Mixture(Distribution):
         if isinstance(components, list | tuple):
             components = tuple(require_distribution("A component", part) for part in components)
             count: Any = len(components)
-            if len({(part.is_discrete, part.event_shape) for part in components}) > 1:
+            if len(set(map(_kind, components))) > 1:
                 raise ModelError(
                     f"Mixture's components are {components}; they must be all discrete or all "
-                    "continuous, and have one event shape."
+                    "continuous, and any vectors or matrices must have one shape and one support."
                 )
         else:
             components = require_distribution("Mixture's components", components)
@@ -49,6 +50,8 @@ class Mixture(Distribution):
                 "with one for each weight, or one distribution whose last batch axis is that long."
             )
         super().__init__(label=label, components=components)
+        if self.event_shape and self.is_discrete:
+            self._require_one_total()
 
     @property
     def weights(self) -> Array:
@@ -58,6 +61,8 @@ class Mixture(Distribution):
     def support(self) -> Constraint:
         """The smallest interval that holds every component."""
         supports = [part.support for part in self._groups]
+        if isinstance(supports[0], CountVectors):
+            return CountVectors(self._extreme([supports[0].total_count], "max", math.inf))
         if self.event_shape or self._shares_support:
             return supports[0]
         lows, highs = [part.low for part in supports], [part.high for part in supports]
@@ -95,15 +100,21 @@ class Mixture(Distribution):
             name in part.domains and not part.domains[name].ndim for name in part.parameters
         )
 
+    def _require_one_total(self) -> None:
+        first, *others = (part.total_count for part in self._groups)
+        varies = not self._is_list and np.shape(first)[-1:] not in ((), (1,))
+        if varies or any(not ops.in_jax(first, x) and np.any(first != x) for x in others):
+            raise ModelError("The components of a Mixture of counts must share their total_count.")
+
     def _pick(self, label: Array) -> Distribution:
         """The components that `label` names, as one distribution."""
         picked = copy.copy(self.components)
-        picked._sizes, picked.parameters = (), dict(picked.parameters)
+        picked._sizes, picked._given = (), picked.parameters
         for name, table in picked.parameters.items():
             if np.ndim(table):
                 index = 0 if table.shape[-1] == 1 else label
                 is_fixed = isinstance(index, int)
-                picked.parameters[name] = table[..., index] if is_fixed else ops.pick(table, index)
+                picked._given[name] = table[..., index] if is_fixed else ops.pick(table, index)
         return picked
 
     def _extreme(self, bounds: list[Array], which: str, endless: float) -> Array:
@@ -167,6 +178,12 @@ class Mixture(Distribution):
             for tail in (Distribution.log_cdf, Distribution.log_survival)
         )
         return below, above
+
+
+def _kind(component: Distribution) -> tuple:
+    """What components must have in common."""
+    shape = component.event_shape
+    return component.is_discrete, shape, type(component.support) if shape else None
 
 
 def _stack(parts: list[Array], axis: int) -> Array:

@@ -21,14 +21,25 @@ Shape = tuple[int, ...]
 
 # Stirling's series, cut after its first correction, is exact to 3e-12 from here.
 _STIRLING_FROM = 1e3
+_WEAK_TYPES = {bool, int, float}
+_CONCRETE_TYPES = {*_WEAK_TYPES, np.ndarray, np.float64, np.bool_}
 
 
 def in_jax(*values: Any) -> bool:
-    return any(isinstance(value, jax.Array) for value in values)
+    for value in values:
+        # Asking about `jax.Array` is the slower test, and tracing asks thousands of times.
+        if type(value) not in _CONCRETE_TYPES and isinstance(value, jax.Array):
+            return True
+    return False
 
 
 def namespace_of(*values: Any) -> Any:
     return jnp if in_jax(*values) else np
+
+
+@functools.cache
+def _imported(module: str, name: str) -> Callable:
+    return getattr(importlib.import_module(module), name)
 
 
 def dispatched(name: str, numpy_home: str = "numpy", jax_home: str = "jax.numpy") -> Callable:
@@ -36,11 +47,10 @@ def dispatched(name: str, numpy_home: str = "numpy", jax_home: str = "jax.numpy"
 
     def function(*args: Any) -> Array:
         if in_jax(*args):
-            return getattr(importlib.import_module(jax_home), name)(*args)
+            return _imported(jax_home, name)(*args)
         with np.errstate(all="ignore"):
-            result = getattr(importlib.import_module(numpy_home), name)(*args)
-        is_weak = all(type(arg) in (bool, int, float) for arg in args)
-        return np.asarray(result).item() if is_weak else result
+            result = _imported(numpy_home, name)(*args)
+        return result.item() if _WEAK_TYPES.issuperset(map(type, args)) else result
 
     return function
 
@@ -163,9 +173,14 @@ def log_choose(total: Array, count: Array) -> Array:
     return gammaln(total + 1) - gammaln(count + 1) - gammaln(total - count + 1)
 
 
+@functools.lru_cache(1024)
+def joint_shape(*shapes: Shape) -> Shape:
+    return np.broadcast_shapes(*shapes)
+
+
 def broadcast(value: Array, shape: Shape) -> Array:
     """`value` at the shape that it and `shape` broadcast to."""
-    shape = np.broadcast_shapes(np.shape(value), shape)
+    shape = joint_shape(np.shape(value), tuple(shape))
     if np.shape(value) == shape:
         return value
     return jnp.broadcast_to(value, shape) if in_jax(value) else np.full(shape, value)

@@ -50,6 +50,8 @@ LOGITS = Domain(
 
 def as_floats(name: str, value: Any) -> Array:
     """A traced array, a NumPy array or a Python float. No concrete value is rounded."""
+    if type(value) in (int, float):
+        return float(value)
     if isinstance(value, list | tuple) and any(map(is_traced, jax.tree.leaves(value))):
         value = jnp.asarray(value)
     if is_traced(value):
@@ -65,6 +67,12 @@ def as_floats(name: str, value: Any) -> Array:
             f"{name} is {value!r:.60}; it must be a number or an array of numbers."
         ) from None
     return array if array.ndim else float(array)
+
+
+def unseen_by_jax(value: Any) -> Any:
+    """A new view of a NumPy array. JAX reuses its conversion of an array that a live trace has
+    seen, even at another float width, and a distribution can outlive many traces."""
+    return value.view() if type(value) is np.ndarray else value
 
 
 def is_traced(value: Any) -> bool:

@@ -43,9 +43,9 @@ class Truncated(Distribution):
         bounds = {"low": low, "high": high}
         super().__init__(base=base, **{k: v for k, v in bounds.items() if v is not None})
         if not self._is_traced():
-            mass = np.nan_to_num(np.exp(self._log_mass()))
+            has_mass = np.isfinite(self._log_mass())
             wanted = "positive. Move low and high to where the base has mass"
-            require(f"The mass of {self}", mass, np.isfinite(self._log_mass()), wanted)
+            require(f"The mass of a truncated {type(base).__name__}", 0.0, has_mass, wanted)
 
     @property
     def low(self) -> Array:
@@ -74,13 +74,10 @@ class Truncated(Distribution):
     def _edges(self) -> tuple[Tails, Tails]:
         """The base's tails just below the interval, and at its top."""
         start = -ops.floor(-self.low) - 1 if self.base.is_discrete else self.low
+        tails = self.base.log_tails
         return (
-            (-math.inf, 0.0)
-            if is_unbounded(start) and np.all(start < 0)
-            else self.base.log_tails(start),
-            (0.0, -math.inf)
-            if is_unbounded(self.high) and np.all(self.high > 0)
-            else self.base.log_tails(self.high),
+            tails(start) if "low" in self.parameters else (-math.inf, 0.0),
+            tails(self.high) if "high" in self.parameters else (0.0, -math.inf),
         )
 
     def _log_mass(self) -> Array:

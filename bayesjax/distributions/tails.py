@@ -140,10 +140,11 @@ def search_quantile(distribution: Any, log_below: Array, log_above: Array) -> Ar
         dtype = np.dtype(np.float64)
         bracket = _whole_line(shape, dtype)
         for step in range(64):
-            bracket = _halve(*problem, dtype, step, bracket)
+            bracket = _halve(distribution, log_below, log_above, dtype, step, bracket)
         return _from_rank(bracket[1], dtype) + 0.0
     dtype = jnp.result_type(log_below, distribution._dtype)
-    halve = functools.partial(_halve, *jax.tree.map(ops.held_fixed, problem), dtype)
+    law, below, above = jax.tree.map(ops.held_fixed, problem)
+    halve = functools.partial(_halve, law, below, above, dtype)
     _, rank = lax.fori_loop(0, 8 * dtype.itemsize, halve, _whole_line(shape, dtype))
     value = _from_rank(rank, dtype)
     if distribution.is_discrete:

@@ -5,6 +5,7 @@ sweep calls them under jit. The others take observations along the first axis of
 and add the evidence and the predictive. Concrete inputs are computed in NumPy, in float64.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,8 +18,17 @@ from bayesjax import distributions as dist
 from bayesjax.arguments import as_key
 from bayesjax.arrays import Array
 from bayesjax.distributions import matrices, ops, parameters
-from bayesjax.distributions.scalar_sets import Constraint, Integers, counts, nonnegative, real
+from bayesjax.distributions.scalar_sets import Integers, counts, nonnegative, real
 from bayesjax.errors import ModelError
+from bayesjax.exact.conjugate_inputs import (
+    gram_matrix,
+    observations,
+    per_observation,
+    read,
+    regression_data,
+    require_family,
+    sum_over,
+)
 
 __all__ = [
     "NormalInverseGamma",
@@ -40,6 +50,8 @@ __all__ = [
     "update_gamma",
     "update_normal",
 ]
+
+_LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
 class Update(NamedTuple):
@@ -129,8 +141,8 @@ def beta_bernoulli(prior: dist.Beta, y: Any) -> Update:
 
 def beta_binomial(prior: dist.Beta, y: Any, total_count: Any) -> Update:
     """y ~ Binomial(total_count, p). Call `predictive(total_count)`."""
-    y = _observations(prior, dist.Beta, y, counts)
-    total = _per_observation("total_count", total_count, y, parameters.COUNT)
+    y = observations(prior, dist.Beta, y, counts)
+    total = per_observation("total_count", total_count, y, parameters.COUNT)
     parameters.require("y", y, y <= total, "at most the number of trials")
     posterior = update_beta(prior, y.sum(axis=0), (total - y).sum(axis=0))
     point = (posterior.a + 1) / (posterior.a + posterior.b + 2)
@@ -140,9 +152,9 @@ def beta_binomial(prior: dist.Beta, y: Any, total_count: Any) -> Update:
 
 def gamma_poisson(prior: dist.Gamma, y: Any, exposure: Any = 1.0) -> Update:
     """y ~ Poisson(exposure * rate). Call `predictive(exposure=1)`."""
-    y = _observations(prior, dist.Gamma, y, counts)
-    exposure = _per_observation("exposure", exposure, y, parameters.NONNEGATIVE)
-    posterior = update_gamma(prior, y.sum(axis=0), _total(exposure, y))
+    y = observations(prior, dist.Gamma, y, counts)
+    exposure = per_observation("exposure", exposure, y, parameters.NONNEGATIVE)
+    posterior = update_gamma(prior, y.sum(axis=0), sum_over(exposure, y))
     point = posterior.mean
     evidence = _log_evidence(prior, posterior, point, dist.Poisson(exposure * point), y)
     return Update(posterior, evidence, Partial(_next_count, posterior))
@@ -150,7 +162,7 @@ def gamma_poisson(prior: dist.Gamma, y: Any, exposure: Any = 1.0) -> Update:
 
 def gamma_exponential(prior: dist.Gamma, y: Any) -> Update:
     """y ~ Exponential(rate)."""
-    y = _observations(prior, dist.Gamma, y, nonnegative)
+    y = observations(prior, dist.Gamma, y, nonnegative)
     posterior = update_gamma(prior, len(y), y.sum(axis=0))
     evidence = _log_evidence(prior, posterior, posterior.mean, dist.Exponential(posterior.mean), y)
     return Update(posterior, evidence, Partial(dist.Lomax, posterior.concentration, posterior.rate))
@@ -158,8 +170,8 @@ def gamma_exponential(prior: dist.Gamma, y: Any) -> Update:
 
 def dirichlet_categorical(prior: dist.Dirichlet, y: Any) -> Update:
     """y ~ Categorical(p). The evidence is that of the sequence, in its order."""
-    (size,) = _require_family(prior, dist.Dirichlet).event_shape
-    y = _observations(prior, dist.Dirichlet, y, Integers(0.0, size - 1.0))
+    (size,) = require_family(prior, dist.Dirichlet).event_shape
+    y = observations(prior, dist.Dirichlet, y, Integers(0.0, size - 1.0))
     xp, batch = ops.namespace_of(y), y.shape[1:]
     cells = size * np.arange(np.prod(batch, dtype=int)).reshape(batch) + y.astype(int)
     length = {"length" if xp is jnp else "minlength": size * np.prod(batch, dtype=int)}
@@ -171,7 +183,7 @@ def dirichlet_categorical(prior: dist.Dirichlet, y: Any) -> Update:
 
 def dirichlet_multinomial(prior: dist.Dirichlet, y: Any) -> Update:
     """Each row of y ~ Multinomial(its sum, p). Call `predictive(total_count)`."""
-    y = _observations(prior, dist.Dirichlet, y, counts, event_ndim=1)
+    y = observations(prior, dist.Dirichlet, y, counts, event_ndim=1)
     posterior = update_dirichlet(prior, y.sum(axis=0))
     point = posterior.mean
     evidence = _log_evidence(prior, posterior, point, dist.Multinomial(y.sum(axis=-1), point), y)
@@ -180,10 +192,10 @@ def dirichlet_multinomial(prior: dist.Dirichlet, y: Any) -> Update:
 
 def normal_mean(prior: dist.Normal, y: Any, scale: Any) -> Update:
     """y ~ Normal(mean, scale). Call `predictive(scale)`."""
-    y = _observations(prior, dist.Normal, y, real)
-    scale = _per_observation("scale", scale, y, parameters.POSITIVE)
+    y = observations(prior, dist.Normal, y, real)
+    scale = per_observation("scale", scale, y, parameters.POSITIVE)
     weights = 1 / scale**2
-    posterior = update_normal(prior, _total(weights, y), (weights * y).sum(axis=0))
+    posterior = update_normal(prior, sum_over(weights, y), (weights * y).sum(axis=0))
     evidence = _log_evidence(prior, posterior, posterior.loc, dist.Normal(posterior.loc, scale), y)
     return Update(posterior, evidence, Partial(_next_normal, posterior.loc, posterior.scale**2))
 
@@ -202,11 +214,11 @@ def linear_coefficients(
     prior: dist.Normal | dist.MultivariateNormal, design: Any, y: Any, scale: Any
 ) -> Update:
     """y ~ Normal(design @ coefficients, scale). Call `predictive(design, scale)`."""
-    design, y = _regression_data(design, y)
+    design, y = regression_data(design, y)
     prior = _as_multivariate(prior, design.shape[1])
-    scale = _per_observation("scale", scale, y, parameters.POSITIVE)
+    scale = per_observation("scale", scale, y, parameters.POSITIVE)
     scaled = design / ops.with_axes(scale)
-    posterior = update_coefficients(prior, scaled.T @ scaled, (y / scale) @ scaled)
+    posterior = update_coefficients(prior, gram_matrix(scaled, design), (y / scale) @ scaled)
     fitted = dist.Normal(matrices.multiply(design, posterior.loc), scale)
     evidence = _log_evidence(prior, posterior, posterior.loc, fitted, y, axis=-1)
     return Update(posterior, evidence, Partial(_next_response, posterior))
@@ -214,24 +226,24 @@ def linear_coefficients(
 
 def linear_regression(prior: NormalInverseGamma, design: Any, y: Any) -> Update:
     """y ~ Normal(design @ coefficients, sqrt(variance)). Call `predictive(design)`."""
-    design, y = _regression_data(design, y)
-    before = _require_family(prior, NormalInverseGamma).given(1.0)
-    after = update_coefficients(before, design.T @ design, y @ design)
-    fitted, shift = design @ after.loc, after.loc - before.loc
+    design, y = regression_data(design, y)
+    before = require_family(prior, NormalInverseGamma).given(1.0)
+    if before.batch_shape or np.ndim(prior.concentration) or np.ndim(prior.rate):
+        raise ModelError("prior is a batch; it must be one distribution. For many, use jax.vmap.")
+    after = update_coefficients(before, gram_matrix(design, design), y @ design)
+    errors, shift = y - design @ after.loc, after.loc - before.loc
     # Summing squares, where the textbook subtracts them, keeps a close fit precise.
-    squares = ((y - fitted) ** 2).sum() + shift @ before.precision_matrix @ shift
-    noise = update_gamma(prior.variance, len(y) / 2, squares / 2)
+    squares = errors @ errors + shift @ before.precision_matrix @ shift
+    earlier = prior.variance
+    noise = update_gamma(earlier, len(y) / 2, squares / 2)
     posterior = NormalInverseGamma(after.loc, after.precision_matrix, *noise.parameters.values())
-    point = noise.rate / noise.concentration
-    likelihood = dist.Normal(fitted, ops.sqrt(point))
-    evidence = _log_evidence(prior.given(point), posterior.given(point), after.loc, likelihood, y)
-    evidence = evidence + prior.variance.log_prob(point) - noise.log_prob(point)
+    evidence = _log_volume(after, noise) - _log_volume(before, earlier) - len(y) * _LOG_ROOT_TAU
     return Update(posterior, evidence, Partial(_next_regression, posterior))
 
 
 def _normal_spread(prior: Any, family: type, y: Any, loc: Any) -> Update:
-    y = _observations(prior, family, y, real)
-    loc = _per_observation("loc", loc, y, parameters.FINITE)
+    y = observations(prior, family, y, real)
+    loc = per_observation("loc", loc, y, parameters.FINITE)
     posterior = update_gamma(prior, len(y) / 2, ((y - loc) ** 2).sum(axis=0) / 2)
     variance = posterior.rate / posterior.concentration
     point, scale = 1 / variance if family is dist.Gamma else variance, ops.sqrt(variance)
@@ -249,6 +261,13 @@ def _log_evidence(
     return fit + prior.log_prob(point) - posterior.log_prob(point)
 
 
+def _log_volume(coefficients: dist.MultivariateNormal, variance: dist.InverseGamma) -> Array:
+    """The log normaliser of a normal-inverse-gamma, up to a constant."""
+    factor, count = matrices.cholesky(coefficients.precision_matrix), variance.concentration
+    spread = ops.log(matrices.diagonal(factor)).sum()
+    return ops.gammaln(count) - count * ops.log(variance.rate) - spread
+
+
 def _next_count(posterior: dist.Gamma, exposure: Any = 1.0) -> dist.NegativeBinomial:
     mean = posterior.mean * parameters.as_floats("exposure", exposure)
     return dist.NegativeBinomial(posterior.concentration, mean=mean)
@@ -259,7 +278,7 @@ def _next_normal(loc: Array, variance: Array, scale: Any) -> dist.Normal:
 
 
 def _next_response(posterior: dist.MultivariateNormal, design: Any, scale: Any) -> dist.Normal:
-    design = _read("design", design, real)
+    design = read("design", design, real)
     if np.shape(design)[-1:] != posterior.event_shape:
         raise ModelError(
             f"design has shape {np.shape(design)}; it must have a column for each of the "
@@ -277,7 +296,7 @@ def _next_regression(posterior: NormalInverseGamma, design: Any) -> dist.Student
 
 def _over_batch(posterior: Any, prior: dist.Distribution) -> Any:
     """Statistics that are shared leave the copies of an `.iid` prior in place."""
-    batch = np.broadcast_shapes(prior.batch_shape, posterior.batch_shape)
+    batch = ops.joint_shape(prior.batch_shape, posterior.batch_shape)
     if batch == posterior.batch_shape:
         return posterior
     (name, value), *others = posterior.parameters.items()
@@ -286,7 +305,7 @@ def _over_batch(posterior: Any, prior: dist.Distribution) -> Any:
 
 
 def _as_multivariate(prior: Any, size: int) -> dist.MultivariateNormal:
-    _require_family(prior, dist.Normal, dist.MultivariateNormal)
+    require_family(prior, dist.Normal, dist.MultivariateNormal)
     if prior.shape[-1:] not in ((), (size,)):
         raise ModelError(f"prior has shape {prior.shape}, but there are {size} coefficients.")
     if isinstance(prior, dist.MultivariateNormal):
@@ -294,59 +313,3 @@ def _as_multivariate(prior: Any, size: int) -> dist.MultivariateNormal:
     precision = np.eye(size, dtype=bool) / ops.with_axes(prior.scale**2)
     loc = ops.broadcast(prior.loc, (*prior.batch_shape[:-1], size))
     return dist.MultivariateNormal(loc, precision_matrix=precision)
-
-
-def _require_family(prior: Any, *families: type) -> Any:
-    if not isinstance(prior, families):
-        names = " or ".join(family.__name__ for family in families)
-        raise ModelError(f"prior is {prior!r:.80}; the conjugate prior here is {names}.")
-    return prior
-
-
-def _read(name: str, value: Any, allowed: Constraint) -> Array:
-    array = parameters.as_floats(name, value)
-    if not ops.in_jax(array):
-        array = np.asarray(array, np.float64)
-        parameters.require(name, array, allowed.contains(array), allowed.requirement)
-    return array
-
-
-def _observations(
-    prior: Any, family: type, y: Any, allowed: Constraint, event_ndim: int = 0
-) -> Array:
-    """`y`, with the observations along a first axis that lies before the prior's batch."""
-    _require_family(prior, family)
-    y = _read("y", y, allowed)
-    y = y[None] if y.ndim <= event_ndim else y
-    wanted = prior.shape if event_ndim else prior.batch_shape
-    if y.shape[y.ndim - len(wanted) :] != wanted or y.ndim <= len(wanted):
-        raise ModelError(
-            f"y has shape {y.shape}; it must have an axis of observations, and end with the "
-            f"prior's shape {wanted}."
-        )
-    return y
-
-
-def _per_observation(name: str, value: Any, y: Array, domain: parameters.Domain) -> Array:
-    value = parameters.as_floats(name, value)
-    value = value.astype(np.float64) if isinstance(value, np.ndarray) else value
-    sizes = zip(reversed(np.shape(value)), reversed(y.shape), strict=False)
-    if np.ndim(value) > y.ndim or any(size not in (1, wanted) for size, wanted in sizes):
-        raise ModelError(f"{name} has shape {np.shape(value)}; it must broadcast to y's {y.shape}.")
-    parameters.require(name, value, domain.holds(value), domain.wanted)
-    return value
-
-
-def _total(value: Array, y: Array) -> Array:
-    """The sum over the observations of a value that broadcasts to them."""
-    return ops.broadcast(value, y.shape).sum(axis=0) if np.ndim(value) else value * len(y)
-
-
-def _regression_data(design: Any, y: Any) -> tuple[Array, Array]:
-    design, y = _read("design", design, real), _read("y", y, real)
-    if design.ndim != 2 or y.shape != design.shape[:1]:
-        raise ModelError(
-            f"design has shape {design.shape} and y {y.shape}; they must be (observations, "
-            "coefficients) and (observations,)."
-        )
-    return design, y

@@ -51,7 +51,19 @@ def traced_outputs(ours, x):
     return jax.grad(total, argnums=(0, 1), has_aux=True)(ours, x)
 
 
-@each_scalar
+def slow_if_covered(cases):
+    """Counts take longest to compile, and these reuse the samplers of cases that stay."""
+    seen = {dist.Mixture}
+    for ours, reference in cases:
+        family = dist.NegativeBinomial if isinstance(ours, dist.NegativeBinomial) else type(ours)
+        is_covered = ours.is_discrete and family in seen - {dist.Categorical}
+        seen.add(family)
+        yield pytest.param(ours, reference, marks=[pytest.mark.slow] * is_covered)
+
+
+@pytest.mark.parametrize(
+    ("ours", "reference"), list(slow_if_covered(CONTINUOUS + DISCRETE)), ids=label
+)
 def test_traced_parameters_give_the_same_density_and_law(ours, reference, x64):
     x = points(reference)
 

@@ -76,7 +76,9 @@ def test_compounds_reach_their_limits_without_cancellation():
         lambda t: dist.Uniform(0, t),
         lambda t: dist.Truncated(dist.Normal(t, t), low=t - 1),
         lambda t: dist.Truncated(dist.Gamma(t, 2), 0.5, t),
-        lambda t: dist.Truncated(dist.StudentT(t + 2, t), high=t),
+        pytest.param(
+            lambda t: dist.Truncated(dist.StudentT(t + 2, t), high=t), marks=pytest.mark.slow
+        ),
     ],
     ids=["uniform", "normal", "gamma", "student"],
 )
@@ -143,7 +145,7 @@ def test_ordered_draws_are_order_statistics():
         assert fit_to_law(draws[:, rank], stats.beta(rank + 1, 3 - rank)) > FALSE_ALARM
 
 
-@pytest.mark.parametrize("concentration", [0.6, 2.5])
+@pytest.mark.parametrize("concentration", [0.6, pytest.param(2.5, marks=pytest.mark.slow)])
 def test_lkj_has_beta_correlations(concentration, x64):
     law = dist.LKJCholesky(4, concentration)
     factors = np.asarray(law.sample(0, 20_000))

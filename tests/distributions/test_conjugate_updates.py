@@ -167,6 +167,7 @@ def test_columns_are_updated_independently():
         (lambda: conjugate.normal_mean(dist.Normal().iid(2), [1, 2], 1), "axis of observations"),
         (lambda: conjugate.linear_regression(JOINT, DESIGN, Y[:, None]), r"y \(9, 1\)"),
         (lambda: conjugate.linear_regression(JOINT, DESIGN[:, :2], Y), "2 coefficients"),
+        (lambda: conjugate.linear_regression(JOINT, [[1, np.nan, 1]], [1]), "nan at index 0, 1"),
     ],
 )
 def test_bad_input_is_named(call, message):

@@ -18,6 +18,8 @@ EVERY = [case[0] for case in CONTINUOUS + DISCRETE + VECTORS] + [
     dist.MultivariateNormal(0, np.stack([COVARIANCE, np.eye(3)])),
     dist.Multinomial([3, 4], logits=[0, 1, 2]),
     dist.Categorical(np.eye(3)),
+    dist.Categorical(np.eye(9)),
+    dist.Mixture([0.5, 0.5], dist.Multinomial([[2], [3], [4]], np.eye(2))),
     dist.Mixture([0.5, 0.5], dist.Poisson([[1, 2], [3, 4], [5, 6]])),
 ]
 
@@ -54,8 +56,11 @@ def test_concrete_terms_are_folded_and_shared_ones_are_computed_once():
 
 def test_parameters_are_not_rounded_before_a_float64_trace():
     law = dist.Normal(np.array([1e8 + 0.25]), 0.1)
+    narrow = jax.jit(law.log_prob)
+    narrow(0.0)
     with jax.enable_x64(True):
-        found = jax.jit(law.log_prob)(1e8 + 0.5)
+        found = jax.jit(lambda x: law.log_prob(x))(1e8 + 0.5)
+    assert narrow(np.zeros(2)).dtype == np.float32
     assert_allclose(found, stats.norm(0.25, 0.1).logpdf([0.5]), rtol=1e-14)
 
 
@@ -155,6 +160,8 @@ def test_an_invalid_traced_parameter_never_has_a_finite_density():
         (lambda: dist.Mixture([0.5, 0.5], dist.Normal().iid(3)), "2 weights and 3"),
         (lambda: dist.Mixture([0.5, 0.5], [dist.Normal(), dist.Poisson(1)]), "all discrete"),
         (lambda: dist.Truncated(dist.Normal, 0), "must be a distribution"),
+        (lambda: dist.Mixture([0.5, 0.5], dist.Multinomial([2, 3], [0.5, 0.5])), "share their"),
+        (lambda: dist.DiscreteUniform(0, 2**40).sample(0), "exact in float32"),
     ],
 )
 def test_misuse_is_explained(call, message):
