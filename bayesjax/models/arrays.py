@@ -16,7 +16,7 @@ def to_array(value: Any) -> np.ndarray | None:
     if is_key(value):
         return None
     if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "biuf" and value.mask.any():
-        return value.astype(np.result_type(value.dtype, np.float32)).filled(np.nan).copy()
+        return np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan).copy()
     if not isinstance(value, numbers.Number | list | range) and not hasattr(value, "__array__"):
         return None
     try:

@@ -1,44 +1,35 @@
 """From a Model and its data to a Target, or to one for each data set of a batch."""
 
 import dataclasses
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from bayesjax.distributions.scalar_sets import real
 from bayesjax.errors import ModelError
 from bayesjax.models import batches
 from bayesjax.models.arrays import open_frames
-from bayesjax.models.checks import first_faults
-from bayesjax.models.compiled import compile_once
 from bayesjax.models.data import Data, data_name, describe_non_finite
-from bayesjax.models.host import shared, tape_of
-from bayesjax.models.indices import index_faults
 from bayesjax.models.layout import Layout, read_values, shapes_of_one_chain
-from bayesjax.models.lifted import Lifted
 from bayesjax.models.observations import Masked, gaps_name, read_data, require_measured
-from bayesjax.models.precision import cast_data, computing_in
-from bayesjax.models.program import Trace, trace_program
+from bayesjax.models.precision import computing_in
+from bayesjax.models.program import Trace
 from bayesjax.models.sites import ModelJoint
 from bayesjax.models.survey import Survey
+from bayesjax.models.survey_runs import SurveyRuns
 from bayesjax.models.target import Target, assemble_target
-from bayesjax.models.tracing import trace_with_data
 from bayesjax.models.trees import suggest_name
 
 
-@dataclass(frozen=True)
-class _Group:
+class _Group(NamedTuple):
     """What the data sets that share a trace have in common."""
 
-    survey: Survey
-    surveyed: Trace
+    runs: SurveyRuns
     target: Target
 
     @property
     def trace(self) -> Trace:
-        concrete = self.surveyed.concrete | self.target.trace.concrete
+        concrete = self.runs.trace.concrete | self.target.trace.concrete
         return dataclasses.replace(self.target.trace, concrete=concrete)
 
 
@@ -107,130 +98,57 @@ class _Binding:
         self.chosen: dict[Any, np.ndarray] = {
             path[0]: x[None] if starts is None else x for path, x in values.items()
         }
-        self.chains = max(map(len, self.chosen.values()), default=1)
 
     def trace(self, index: int) -> _Group:
         numbers = self.data.select(index) if self.batched else self.data
         masks = {name: x[index] if self.batched else x for name, x in self.masks.items()}
         survey = Survey(self.model.nodes, masks, self.argument)
-        example = ({name: x[0] for name, x in self.chosen.items()}, 0.0, False)
-        surveyed = trace_with_data(
-            trace_program, survey, numbers, example, self.dtype, code=self.model
-        )
+        runs = SurveyRuns(survey, numbers, self.chosen, self.dtype, self.model)
         for name in self.chosen:
-            if name not in survey.shapes and name in survey.sites and survey.sites[name].observed:
+            if name in survey.sites and survey.sites[name].observed:
                 raise ModelError(f"`{self.argument}` names '{name}', which is observed. Remove it.")
-        results = self._run(surveyed, self._constants(surveyed, [index]), None, None)["checks"]
-        verified = {
-            name
-            for name, claims in survey.support_claims.items()
-            if all(results[claim][0] is not None for claim in claims)
-        }
-        joint = _joint(self.model, survey, verified)
+        joint = _joint(self.model, survey, runs.verifiable())
         points = np.zeros((1, joint.layout.dimension))
         target = assemble_target(
             joint, points, numbers, self.dtype, self.gradient, source=self.model
         )
         if target.warnings and any(site.kind == "factor" for site in joint.sites):
             raise ModelError(target.warnings[0])
-        return _Group(survey, surveyed, dataclasses.replace(target, warnings=()))
+        return _Group(runs, dataclasses.replace(target, warnings=()))
 
     def mask_keys(self, group: _Group) -> list[np.ndarray]:
         """What of the masks decides the program: gaps that are sampled add coordinates."""
         keys = []
         for name, mask in self.masks.items() if self.batched else ():
-            site = group.survey.sites[name]
+            site = group.runs.survey.sites[name]
             if site.event_shape or site.children:
                 keys.append(mask if site.event_shape else mask.reshape(len(mask), -1).sum(axis=1))
         return keys
 
     def finish(self, group: _Group, members: list[int]) -> list[Any]:
         """Check the data sets of a group all at once, and give each its start."""
-        trace, count = group.surveyed, len(members)
-        constants = self._constants(trace, members)
-        results = self._run(trace, constants, None, None)["checks"]
-        faults = first_faults(group.survey.checks.claims, results, count)
-        inputs = self._inputs(trace, constants, None, np.ones(1, bool))
-        labels = [*trace.labels, *[None] * (len(inputs) - len(constants))]
-        indices = index_faults(tape_of(trace.program), inputs, labels, count)
-        points, bad_starts = self._starts(group, constants, count)
-        has_gaps = batches.sets_with_gaps(group.trace, self.data) if self.batched else [None]
-        targets: list[Any] = []
-        for place, index in enumerate(members):
-            if self.batched:
-                target = batches.sibling(group.target, self.data, index, points[place])
-            else:
-                target = dataclasses.replace(group.target, points=points[place])
-            gaps = [] if has_gaps[index] is np.False_ else _gaps(target)
-            if fault := faults[place] or indices[place] or bad_starts[place]:
-                causes = [f"Note that {gap}." for gap in gaps if gap.split(" is ")[0] not in fault]
-                targets.append(ModelError(" ".join([fault, *causes])))
-            else:
-                targets.append(batches.refuse_if_nan(target) if gaps else target)
-        return targets
-
-    def _starts(self, group: _Group, constants: list[Any], count: int) -> tuple[np.ndarray, list]:
-        """The points, (data set, chain, dimension), and what is wrong with each set's."""
-        layout, claims = group.target.layout, group.survey.start_checks.claims
-        points = np.empty((count, self.chains, layout.dimension), self.dtype)
-        faults: list[str | None] = [None] * count
-        # The batch axis runs over the chains of a lone data set, and otherwise over the sets.
-        for chain in [slice(None)] if count == 1 else range(self.chains):
-            chains = chain if isinstance(chain, slice) else slice(chain, chain + 1)
-            results = self._run(group.surveyed, constants, np.zeros(1), np.zeros(1, bool), chains)
-            rows = points[0] if count == 1 else points[:, chain]
-            for name, coordinates in layout.slices.items():
-                block = results["blocks"][name]
-                rows[:, coordinates] = block.reshape(len(block), -1)
-            found = first_faults(claims, results["start_checks"], len(rows))
-            if count == 1:
-                found = [next(filter(None, found), None)]
-            faults = [old or new for old, new in zip(faults, found, strict=True)]
-        return points, faults
-
-    def _constants(self, trace: Trace, members: list[int]) -> list[Any]:
-        def batch(path: Any) -> np.ndarray:
-            array = self.data.arrays[path]
-            if not (self.batched and array.ndim):
-                return array[None]
-            return array if len(members) == len(array) else array[members]
-
+        first = group.target
+        if not self.batched:
+            (points,), (fault,) = group.runs.judge(self.data, None, first.layout)
+            return [_target_or_error(dataclasses.replace(first, points=points), fault, True)]
+        starts, faults = group.runs.judge(self.data, members, first.layout)
+        has_gaps = batches.sets_with_gaps(group.trace, self.data)
         return [
-            shared(constant) if path is None else cast_data(batch(path), trace.width)
-            for path, constant in zip(trace.labels, trace.constants, strict=True)
+            _target_or_error(
+                batches.sibling(first, self.data, index, points), fault, has_gaps[index]
+            )
+            for index, points, fault in zip(members, starts, faults, strict=True)
         ]
 
-    def _inputs(
-        self, trace: Trace, constants: list[Any], zero: Any, highest: Any, chains: Any = slice(1)
-    ) -> list[Any]:
-        chosen = [x[chains].astype(trace.width) for x in jax.tree.leaves(self.chosen)]
-        return [*constants, *chosen, None if zero is None else zero.astype(trace.width), highest]
 
-    def _run(
-        self, trace: Trace, constants: list[Any], zero: Any, highest: Any, chains: Any = slice(1)
-    ) -> dict[str, Any]:
-        inputs = self._inputs(trace, constants, zero, highest, chains)
-        results = jax.tree.unflatten(trace.outputs, tape_of(trace.program).run(inputs))
-        needed = jax.tree.leaves((results["blocks"], results["start_checks"]), lambda x: x is None)
-        if zero is not None and any(value is None for value in needed):
-            return _run_compiled(trace, inputs)
-        return results
-
-
-def _run_compiled(trace: Trace, inputs: list[Any]) -> dict[str, Any]:
-    """The survey, where NumPy lacks an operation that a start needs."""
-    count = max(map(len, inputs))
-    inputs = [np.broadcast_to(x, (count, *x.shape[1:])) for x in inputs]
-    width = trace.width
-    function = Lifted(
-        tuple(inputs), trace.program, width, width, jax.tree.structure(()), trace.outputs
-    )
-    with computing_in(width):
-        return jax.device_get(compile_once(_over_batch, function)(function))
-
-
-def _over_batch(function: Lifted) -> Any:
-    return jax.vmap(Lifted.__call__)(function)
+def _target_or_error(target: Target, fault: str | None, may_have_gaps: bool) -> Any:
+    arrays = target.numbers.arrays if may_have_gaps else {}
+    floats = {data_name(path): x for path, x in arrays.items() if x.dtype.kind == "f"}
+    gaps = {name: gap for name, x in floats.items() if (gap := describe_non_finite(name, x))}
+    if fault:
+        causes = (f"Note that {gap}." for name, gap in gaps.items() if not fault.startswith(name))
+        return ModelError(" ".join([fault, *causes]))
+    return batches.refuse_if_nan(target) if gaps else target
 
 
 def _joint(model: Any, survey: Survey, verified: set[str]) -> ModelJoint:
@@ -248,12 +166,6 @@ def _joint(model: Any, survey: Survey, verified: set[str]) -> ModelJoint:
         for site in survey.sites.values()
     ]
     return ModelJoint(model, layout, sites, verified, survey.is_drawable)
-
-
-def _gaps(target: Target) -> list[str]:
-    arrays = target.numbers.arrays.items()
-    found = (describe_non_finite(data_name(path), x) for path, x in arrays if x.dtype.kind == "f")
-    return list(filter(None, found))
 
 
 def _require_observations(target: Target, frame: Any) -> None:

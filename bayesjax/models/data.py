@@ -72,6 +72,8 @@ def data_name(path: Path) -> str:
 
 def describe_non_finite(name: str, array: np.ndarray) -> str | None:
     """Where `array` first holds NaN or, failing that, an infinity."""
+    if np.isfinite(array).all():
+        return None
     for what, mask in (("NaN or missing", np.isnan(array)), ("infinite", np.isinf(array))):
         if mask.any():
             index = entry_name("", np.argwhere(mask)[0])

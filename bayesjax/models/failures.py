@@ -138,6 +138,8 @@ def _data_hints(message: str, data: Data) -> list[str]:
         for path, array in data.arrays.items():
             if gap := describe_non_finite(data_name(path), array):
                 hints.append(f"Note that {gap}, so it holds floats. Drop or fill those entries.")
+            elif "Index" in message and array.dtype.kind == "f" and (array % 1 == 0).all():
+                hints.append(f"Note that {data_name(path)} holds floats. Use .astype(int).")
     if any(sign in message for sign in ("abstract array", "dtype object", "dtype <U", "'str'")):
         hints.append(
             "Text and dates cannot enter arithmetic or serve as indices. Turn them into numbers "

@@ -106,7 +106,7 @@ def walk(
 def _node(name: str, definition: Any, names: Mapping[str, Any]) -> Node:
     if isinstance(definition, Distribution | Factor):
         return Node(name, definition, (), ())
-    if isinstance(definition, type) or not callable(definition):
+    if isinstance(definition, type) or hasattr(definition, "log_prob") or not callable(definition):
         raise ModelError(
             f"'{name}' is {definition!r:.60}. It must be one of bayesjax.distributions, such as "
             "Normal(0, 1), or a function of other variables and data. Pass constants in `data`."

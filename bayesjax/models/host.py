@@ -53,11 +53,21 @@ class Tape:
                 entries += math.prod(getattr(step.output_type, "shape", ()))
         return entries
 
-    def run(self, inputs: Sequence[Any], watch: Callable | None = None) -> list[Any]:
-        """The program's results. `watch(step, operands)` sees each operation before it runs."""
+    @functools.cached_property
+    def all_entries(self) -> int:
+        """The entries of all values, for one of a batch."""
+        return 1 + sum(math.prod(getattr(step.output_type, "shape", ())) for step in self.steps)
+
+    def run(
+        self, inputs: Sequence[Any], wanted: Any = None, watch: Callable | None = None
+    ) -> list[Any]:
+        """The program's results, or those at the positions `wanted` and None for the others.
+
+        `watch(step, operands)` sees each operation before it runs.
+        """
         values = [*inputs, *self._values[self._count :]]
         with np.errstate(all="ignore"):
-            for step in self.steps:
+            for step in self.steps if wanted is None else self._steps_for(wanted):
                 operands = [values[number] for number in step.inputs]
                 if watch:
                     watch(step, operands)
@@ -65,6 +75,14 @@ class Tape:
                     for number, result in zip(step.outputs, _apply(step, operands), strict=False):
                         values[number] = result
         return [values[number] for number in self.outputs]
+
+    def _steps_for(self, wanted: Any) -> list[Step]:
+        needed, steps = {self.outputs[position] for position in wanted}, []
+        for step in reversed(self.steps):
+            if not needed.isdisjoint(step.outputs):
+                needed.update(step.inputs)
+                steps.append(step)
+        return steps[::-1]
 
     def _add(self, value: Any = None, aval: Any = None) -> int:
         self._values.append(None if value is None else shared(value, aval.dtype))

@@ -31,7 +31,7 @@ _RENAMED = {
 }
 _SPECIAL = {"lgamma": "gammaln", "digamma": "digamma", "erf": "erf", "erfc": "erfc"}
 _SPECIAL |= {"erf_inv": "erfinv", "igamma": "gammainc", "igammac": "gammaincc"}
-_REDUCTIONS = {"sum": np.sum, "prod": np.prod, "max": np.max, "min": np.min}
+_REDUCTIONS: dict[str, Any] = {"sum": np.sum, "prod": np.prod, "max": np.max, "min": np.min}
 _REDUCTIONS |= {"and": np.all, "or": np.any}
 
 

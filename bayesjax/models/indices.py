@@ -1,26 +1,30 @@
 """Finding indices that lie out of range, which JAX would clamp without a word."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
+from bayesjax.errors import ModelError
 from bayesjax.models.data import data_name
-from bayesjax.models.host import Step, Tape
+from bayesjax.models.host import Step, Tape, shared, tape_of
 from bayesjax.models.host_rules import gather_limits
+from bayesjax.models.program import trace_program
 from bayesjax.models.trees import entry_name
 
 
 def index_faults(
-    tape: Tape, inputs: list[Any], labels: Sequence[Any], count: int
+    tape: Tape, inputs: list[Any], paths: Callable[[], list], count: int
 ) -> list[str | None]:
-    """For each of a batch, its first bad index. `labels` are the data paths of the inputs."""
-    found = _find(tape, inputs, count)
+    """For each of a batch, its first bad index. `paths()` are those of the leading inputs."""
+    has_indices = any(step.name in ("gather", "dynamic_slice") for step in tape.steps)
+    found = _find(tape, inputs, count) if has_indices else {}
     faults: list[str | None] = [None] * count
     if not found:
         return faults
     sources: dict[int, Any] = {}
-    for position, path in enumerate(labels):
+    for position, path in enumerate(paths()):
         if inputs[position] is not None and inputs[position].dtype.kind in "iu":
             without = _find(tape, [*inputs[:position], None, *inputs[position + 1 :]], count)
             for index in found:
@@ -31,9 +35,44 @@ def index_faults(
         faults[index] = (
             f"The model reads entry {value} of an axis of length {size}{origin}. "
             f"Indices run from 0 to {size - 1}: subtract 1 from those made for R, Stan or JAGS, or "
-            "make the array longer."
+            'make the array longer. If clamping is meant, write array.at[index].get(mode="clip").'
         )
     return faults
+
+
+def require_valid_indices(function: Callable, arguments: dict[str, Any]) -> None:
+    """Raise if `function(arguments)` reads past an end by one of its NumPy integer arguments."""
+    known = {
+        n: x for n, x in arguments.items() if isinstance(x, np.ndarray) and x.dtype.kind in "iu"
+    }
+    if not known:
+        return
+    shapes = {
+        name: jax.ShapeDtypeStruct(x.shape, x.dtype)
+        for name, x in arguments.items()
+        if isinstance(x, jax.Array)
+    }
+
+    def results(_: Any, traced: dict[str, Any]) -> list[jax.Array]:
+        leaves = jax.tree.leaves(function(arguments | traced))
+        return [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
+
+    try:
+        trace = trace_program(results, {}, shapes)
+    except Exception:
+        return  # The call itself will show any real fault.
+
+    def paths() -> list[Any]:
+        return [matching_key({(n,): x for n, x in known.items()}, c) for c in trace.constants]
+
+    inputs = [*map(shared, trace.constants), *[None] * len(shapes)]
+    if fault := index_faults(tape_of(trace.program), inputs, paths, 1)[0]:
+        raise ModelError(fault)
+
+
+def matching_key(arrays: dict[Any, np.ndarray], constant: Any) -> Any:
+    """The key of the array that a trace took in as `constant`, or None."""
+    return next((key for key, array in arrays.items() if np.array_equal(array, constant)), None)
 
 
 def _origin(source: Any, index: int, value: int) -> str:
@@ -59,7 +98,7 @@ def _find(tape: Tape, inputs: list[Any], count: int) -> dict[int, tuple[int, int
                 # JAX has already added the length to a negative index.
                 found.setdefault(index, (value - size if value < 0 else value, size))
 
-    tape.run(inputs, watch)
+    tape.run(inputs, watch=watch)
     return found
 
 

@@ -16,6 +16,7 @@ from bayesjax.models.binding import bind_model
 from bayesjax.models.data import Data
 from bayesjax.models.failures import VariableFailure, explain_failure
 from bayesjax.models.graph import Factor, Node, build_graph, walk
+from bayesjax.models.indices import require_valid_indices
 from bayesjax.models.observations import Masked, gaps_name
 from bayesjax.models.target import Target
 from bayesjax.models.trees import suggest_name
@@ -134,7 +135,7 @@ class Model:
     def _walk(self, given: dict[str, Any], settle: Callable) -> dict[str, Any]:
         observations.require_measured(self.nodes, given)
         try:
-            return walk(self.nodes, given, settle, _evaluate_with_any_arrays)
+            return walk(self.nodes, given, settle, _evaluate_checked)
         except VariableFailure as error:
             raise ModelError(explain_failure(error, [], Data(None))) from error.__cause__
 
@@ -150,6 +151,16 @@ def _without_gaps(name: str, value: Masked) -> Any:
     return value.values
 
 
+def _evaluate_checked(node: Node, values: Mapping[str, Any]) -> Any:
+    def contents(arguments: dict[str, Any]) -> Any:
+        result = _evaluate_with_any_arrays(node, arguments)
+        return result.log_density if isinstance(result, Factor) else result
+
+    arguments = {p.name: values[p.name] for p in node.arguments if p.name in values}
+    require_valid_indices(contents, arguments)
+    return _evaluate_with_any_arrays(node, arguments)
+
+
 def _evaluate_with_any_arrays(node: Node, values: Mapping[str, Any]) -> Any:
     """NumPy data arrive as JAX arrays, unless the function needs them to be concrete."""
 
@@ -158,8 +169,7 @@ def _evaluate_with_any_arrays(node: Node, values: Mapping[str, Any]) -> Any:
             is_wanted = isinstance(leaf, np.ndarray) and leaf.dtype.kind in kinds
             return jnp.asarray(leaf) if is_wanted else leaf
 
-        names = [argument.name for argument in node.arguments if argument.name in values]
-        return {name: jax.tree.map(convert, values[name]) for name in names}
+        return jax.tree.map(convert, dict(values))
 
     for kinds in ("biuf", "f"):
         try:

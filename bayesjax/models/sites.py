@@ -1,7 +1,7 @@
 """A Model whose data are known, as a function of the unconstrained vector."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import jax
@@ -48,7 +48,7 @@ class Site:
     constraint: Constraint | None = None
     masked: bool = False
     num_imputed: int = 0
-    slice: slice = slice(0, 0)  # noqa: RUF009
+    slice: slice = field(default_factory=lambda: slice(0, 0))
 
     @property
     def observed(self) -> bool:
@@ -85,17 +85,20 @@ class ModelJoint(Joint):
             self.recorded = tuple(site.block or site.name for site in shown)
         self.draw_prior = self._draw_prior if drawable else None
 
-    def values(self, data: Any, x: jax.Array) -> dict[str, Any]:
-        """The data and every node at `x`, on the natural scale, as the functions get them."""
-        return {**data, **self._unpack(data, x)[0]}
+    def evaluate(self, data: Any, sampled: Mapping[str, Any]) -> tuple[dict, dict]:
+        """The data and the value of every site, and the distribution of each that has one.
+
+        `sampled` holds the natural value of each block, as `target.natural(x)` does.
+        """
+        return self._walk(data, lambda site, *_: sampled[site.block])
 
     def distribution(self, name: str, values: Mapping[str, Any]) -> Any:
         """The distribution, `Factor` or derived value of one site, given its parents and inputs."""
         return self.nodes[name].evaluate(values)
 
-    def unconstrain(self, data: Any, values: Mapping[str, Any]) -> jax.Array:
-        """The vector `x` at which each sampled site has the given natural value."""
-        return self._pack(data, lambda site, _: values[site.name])
+    def unconstrain(self, data: Any, sampled: Mapping[str, Any]) -> jax.Array:
+        """The vector `x` at which each block has the given natural value."""
+        return self._pack(data, lambda site, _: sampled[site.block])
 
     def terms(self, data: Any, x: jax.Array) -> Terms:
         values, distributions, sampled, jacobians = self._unpack(data, x)
@@ -135,9 +138,9 @@ class ModelJoint(Joint):
         results = map_points(target.lift(examine, x), x[None])
         return checks.first_faults(found.claims, results, 1)[0]
 
-    def _unpack(self, data: Any, x: jax.Array) -> tuple[dict, dict, dict, list]:
-        blocks = dict(zip(self.layout.slices, self.layout.split(x), strict=True))
-        distributions, sampled, jacobians = {}, {}, []
+    def _walk(self, data: Any, choose: Callable) -> tuple[dict, dict]:
+        """`choose(site, distribution, support)` gives the natural value of a block."""
+        distributions = {}
 
         def settle(node: Node, distribution: Distribution) -> Any:
             site, given = self.site[node.name], data.get(node.name)
@@ -145,14 +148,23 @@ class ModelJoint(Joint):
             if not site.block:
                 return as_argument(distribution, given.values if site.masked else given)
             support = sampled_support(distribution, given, site.num_imputed)
-            value = as_argument(distribution, support.constrain(blocks[site.block]))
-            sampled[site.block] = value
-            jacobian = support.log_jacobian(blocks[site.block])
-            if ops.in_jax(jacobian):
-                jacobians.append(jacobian)
+            value = as_argument(distribution, choose(site, distribution, support))
             return given.filled(value) if site.masked else value
 
-        return walk(self.nodes, data, settle), distributions, sampled, jacobians
+        return {**data, **walk(self.nodes, data, settle)}, distributions
+
+    def _unpack(self, data: Any, x: jax.Array) -> tuple[dict, dict, dict, list]:
+        blocks = dict(zip(self.layout.slices, self.layout.split(x), strict=True))
+        sampled, jacobians = {}, []
+
+        def constrain(site: Any, distribution: Distribution, support: Constraint) -> Any:
+            free = blocks[site.block]
+            sampled[site.block] = as_argument(distribution, support.constrain(free))
+            if ops.in_jax(jacobian := support.log_jacobian(free)):
+                jacobians.append(jacobian)
+            return sampled[site.block]
+
+        return *self._walk(data, constrain), sampled, jacobians
 
     def _add_terms(
         self, terms: Terms, site: Site, distribution: Distribution, value: Any, given: Any, x: Any
@@ -181,27 +193,25 @@ class ModelJoint(Joint):
     def _draw_prior(self, data: Any, key: jax.Array) -> jax.Array:
         def choose(site: Site, distribution: Distribution) -> jax.Array:
             own_key = jax.random.fold_in(key, self.nodes[site.name].position)
-            return observations.draw(distribution, own_key, site.shape)
+            draws = observations.draw(distribution, own_key, site.shape)
+            return (
+                draws.ravel()[data[site.name].order[: site.num_imputed]] if site.masked else draws
+            )
 
         return self._pack(data, choose)
 
-    def _pack(self, data: Any, choose: Any) -> jax.Array:
+    def _pack(self, data: Any, choose: Callable) -> jax.Array:
         blocks = {}
 
-        def settle(node: Node, distribution: Distribution) -> Any:
-            site, given = self.site[node.name], data.get(node.name)
-            if not site.block:
-                return as_argument(distribution, given.values if site.masked else given)
+        def unconstrain(site: Site, distribution: Distribution, support: Constraint) -> Any:
             value = jnp.asarray(choose(site, distribution))
-            if site.masked:
-                value = value.ravel()[given.order[: site.num_imputed]]
-            support = sampled_support(distribution, given, site.num_imputed)
             free = support.unconstrain(value.astype(float))
-            blocks[site.block] = free if site.discrete or support is real else _finite(free)
-            value = as_argument(distribution, value)
-            return given.filled(value) if site.masked else value
+            blocks[site.block] = (
+                free if site.discrete or support is real else _inside(support, free)
+            )
+            return value
 
-        walk(self.nodes, data, settle)
+        self._walk(data, unconstrain)
         return jnp.concat([blocks[name].ravel() for name in self.layout.slices])
 
 
@@ -210,21 +220,23 @@ def sampled_support(distribution: Distribution, given: Any, num_imputed: int) ->
     support = distribution.support
     if not num_imputed:
         return support
-    if not (support.event_ndim or np.ndim(support.low) or np.ndim(support.high)):
+    if support.event_ndim:
+        return real
+    if not (np.ndim(support.low) or np.ndim(support.high)):
         return support
 
     def in_gaps(bound: Any) -> Any:
         if is_unbounded(bound) or not np.ndim(bound):
-            return bound if not np.ndim(bound) else float(np.ravel(bound)[0])
+            return bound
         return jnp.broadcast_to(bound, given.shape).ravel()[given.order[:num_imputed]]
 
     low, high = in_gaps(support.low), in_gaps(support.high)
     return Integers(low, high) if support.is_discrete else between(low, high, closed=False)
 
 
-def _finite(free: jax.Array) -> jax.Array:
-    """A value that rounded onto a bound is put just inside it."""
+def _inside(support: Constraint, free: jax.Array) -> jax.Array:
+    """A value that rounded onto a bound, or overflowed, is put just inside its support."""
     limits = np.finfo(free.dtype)
-    return jnp.nan_to_num(
-        free, nan=np.nan, neginf=np.log(limits.tiny) + 1, posinf=-np.log(limits.eps)
-    )
+    is_open_ended = is_unbounded(support.low) or is_unbounded(support.high)
+    highest = np.log(limits.max) - 1 if is_open_ended else -np.log(limits.eps)
+    return jnp.nan_to_num(free, nan=np.nan, neginf=np.log(limits.tiny) + 1, posinf=highest)

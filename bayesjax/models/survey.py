@@ -186,8 +186,7 @@ def _centre(distribution: Distribution) -> Any:
     if isinstance(distribution, distributions.InverseGamma):
         return given["rate"] / given["concentration"]
     if isinstance(distribution, distributions.Categorical):
-        weights = given.get("probs", given.get("logits"))
-        return weights.argmax(axis=-1) * 1.0
+        return given["probs" if "probs" in given else "logits"].argmax(axis=-1) * 1.0
     if "loc" in given or "scale" in given and not distribution.event_shape:
         return given.get("loc", given.get("scale"))
     parts = _parts(distribution)

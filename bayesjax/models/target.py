@@ -169,7 +169,7 @@ class Target:
     def require_unchanged(self) -> None:
         """Raise if the model would now compute something else. `lift` runs its code afresh."""
         now = self._trace(trace_value, self.joint.parts, self.points[0])
-        if now.concrete == self.trace.concrete and _summarise(now) != _summarise(self.trace):
+        if _summarise(now) != _summarise(self.trace):
             raise ModelError(
                 "A global or closed-over value that the model reads has changed since it was "
                 "fitted. Restore it, or pass it in `data`, of which a fit keeps its own copy."
@@ -208,9 +208,11 @@ class Target:
         return explanations.precision_problems(self, x, scale, log_density)
 
     def _trace(self, method: Callable, function: Callable, example: Any) -> Trace:
-        width, code = self.trace.width, self.joint.code
+        width, concrete = self.trace.width, self.trace.concrete
         with precision.computing_in(self.dtype):
-            return trace_with_data(method, function, self.numbers, example, width, code=code)
+            return trace_with_data(
+                method, function, self.numbers, example, width, concrete=concrete
+            )
 
     def _part(self, name: str) -> Any:
         whole = self.trace.whole

@@ -34,23 +34,34 @@ def trace_with_data(
     example: Any,
     dtype: np.dtype,
     *,
-    code: Any,
+    code: Any = None,
+    concrete: Paths = frozenset(),
     parameters: Sequence[Path] = (),
 ) -> Trace:
     """The program of `function(data, x)` for a pytree `x` with the shapes of `example`.
 
-    `method` is `trace_program` or one like it. `code` is any object that stands for
-    the user's code from one call to the next, and `parameters` serve error messages.
+    `method` is `trace_program` or one like it. `code` is any object that stands for the user's
+    code from one call to the next. Without it, the first guess of the data that cannot be traced
+    is `concrete`. `parameters` serve error messages.
     """
+    guess = concrete if code is None else _concrete_before.get(code, concrete)
+
+    def attempt(width: np.dtype) -> Trace:
+        nonlocal guess
+        trace = _Tracing(function, data, example, width).run(method, guess)
+        guess = trace.concrete
+        return trace
+
     try:
-        return trace_at_best_width(
-            lambda width: _Tracing(function, data, example, width).run(method, code), dtype
-        )
+        trace = trace_at_best_width(attempt, dtype)
     except ModelError:
         raise
     except Exception as error:
         cause = error.__cause__ if isinstance(error, VariableFailure) else error
         raise ModelError(explain_failure(error, list(parameters), data)) from cause
+    if code is not None:
+        _concrete_before[code] = trace.concrete
+    return trace
 
 
 class _Tracing:
@@ -67,8 +78,7 @@ class _Tracing:
         self.arrays = {path: cast_data(array, width) for path, array in data.arrays.items()}
         self.x = jax.tree.map(lambda leaf: _abstract(leaf, width), example)
 
-    def run(self, method: Callable, code: Any) -> Trace:
-        concrete = _concrete_before.get(code, frozenset())
+    def run(self, method: Callable, concrete: Paths) -> Trace:
         trace = self._try(method, concrete)
         # The value alone is quick to try and shows the user's own faults. The gradient can need
         # more, such as the bounds of a `fori_loop`.
@@ -77,7 +87,7 @@ class _Tracing:
                 break
             found = self._find_concrete(probe)
             if isinstance(found, frozenset):
-                concrete = _concrete_before[code] = found
+                concrete = found
                 trace = self._try(method, found)
             elif probe is trace_jaxpr:
                 raise found

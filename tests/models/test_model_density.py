@@ -74,7 +74,7 @@ def test_sites_describe_the_graph():
     assert sites["tau"].family is dist.HalfCauchy
 
     def inspect(data, x):
-        values = target.joint.values(data, x)
+        values, _ = target.joint.evaluate(data, target.natural(x))
         return target.joint.distribution("y", values), target.joint.unconstrain(data, values)
 
     likelihood, x = call(target.lift(inspect, X), X)

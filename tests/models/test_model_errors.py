@@ -56,6 +56,13 @@ BAD_DATA = {
     "fixed scale": (observing(lambda p: N(p, -1)), {"y": X}, "'y'", "scale is -1"),
     "index": (GROUPS, {"y": X, "group": [1, 2, 3]}, "entry 3", "data 'group' at index [2]"),
     "negative index": (GROUPS, {"y": X, "group": [0, -4, 1]}, "entry -4", "index [1]"),
+    "index that is also a size": (
+        Model(b=lambda group: N().iid(int(group.max())), y=lambda b, group: N(b[group], 1)),
+        {"y": X, "group": [1, 2, 1]},
+        "data 'group' at index [1]",
+    ),
+    "fixed index": (Model(b=N().iid(3), y=lambda b: N(b[3], 1)), {"y": X}, "3"),
+    "float index": (GROUPS, {"y": X + 0.5, "group": X}, "data 'group' holds floats"),
     "scalar index": (GROUPS, {"y": X, "group": 3}, "entry 3", "data 'group'"),
     "latent index": (
         Model(k=dist.DiscreteUniform(1, 3), y=lambda k, x: N(x[k], 1)),
@@ -129,3 +136,14 @@ def test_a_bad_start_is_laid_to_its_variable():
     assert "For 'y', Normal's scale is -1" in target.explain_bad_start([-1.0])
     target = build_target(observing(lambda p: dist.Uniform(0, p)), data={"y": [0.1, 3]})
     assert "'y' is 3 at index [1]" in target.explain_bad_start([0.0])
+
+
+def test_simulate_and_log_probs_refuse_bad_data():
+    with pytest.raises(bj.ModelError, match=r"data 'group' at index \[1\]"):
+        GROUPS.simulate(0, {"effect": jnp.zeros(3), "group": [0, 3]})
+    with pytest.raises(bj.ModelError, match=r"data 'group' at index \[0\]"):
+        GROUPS.log_probs({"effect": X, "group": [3], "y": [0]})
+    with pytest.raises(bj.ModelError, match="Did you mean 'effect'"):
+        GROUPS.simulate(0, {"Effect": X, "group": [0]})
+    with pytest.raises(bj.ModelError, match="needs a value for 'effect'"):
+        GROUPS.log_probs({"group": [0], "y": [0]})
