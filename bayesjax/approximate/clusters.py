@@ -39,11 +39,11 @@ def partitions(
     metrics = np.ones((count, rows.shape[1]))
     metrics[1::2] = 1 / np.where(variances > 0, variances, 1)
     means = _seeds(rng, centred, shares, metrics, num_clusters)
-    labels = None
+    labels = np.zeros(0, int)
     for _ in range(_LLOYD_STEPS):
         distances = _distances(means, centred, metrics)
         nearest = distances.argmin(1)
-        if np.array_equal(nearest, labels):  # type: ignore[arg-type]
+        if np.array_equal(nearest, labels):
             break
         labels = nearest
         owned = (labels[:, None] == np.arange(num_clusters)[:, None]) * shares
@@ -74,7 +74,8 @@ def _seeds(
     starts, trials = np.arange(len(metrics)), 2 + int(np.log(count))
     lengths = (metrics @ (rows**2).T)[:, None]
     nearest = np.full((len(starts), 1, len(rows)), np.inf)
-    chances, seeds = np.tile(shares, (len(starts), 1)), []
+    chances = np.tile(shares, (len(starts), 1))
+    seeds: list[np.ndarray] = []
     for _ in range(count):
         totals = np.cumsum(chances, 1)
         marks = rng.random((len(starts), trials if seeds else 1)) * totals[:, -1:]

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from bayesjax.approximate import mixtures
+from bayesjax.approximate import em_blocks
 from bayesjax.approximate.clusters import Partition, partitions, subsample
 from bayesjax.approximate.mixtures import BernoulliMixture, GaussianMixture
 from bayesjax.arguments import in_range, key_words, whole_number
@@ -76,7 +76,7 @@ def gaussian_mixture(
     centre = data.rows[0] + data.shares @ (data.rows - data.rows[0])
     data = data._replace(rows=data.rows - centre)
     variances = np.einsum("n,ni,ni->i", data.shares, data.rows, data.rows)
-    least = mixtures.variance_floor(variances)
+    least = em_blocks.variance_floor(variances)
 
     def begin(partition: Partition) -> GaussianMixture:
         spread = partition.variances + least + added
@@ -123,7 +123,7 @@ def bernoulli_mixture(
 class _Data(NamedTuple):
     rows: np.ndarray
     shares: np.ndarray
-    count: float
+    total_weight: float
     event_shape: tuple[int, ...]
 
 
@@ -195,7 +195,7 @@ def _fit(
         result = run(0, mixture, tolerance, max_steps)
         if not (problems := family.flaws(result.mixture)):
             break
-    return _report(result, data.count, problems)
+    return _report(result, data.total_weight, problems)
 
 
 def _report(result: _Run, count: float, problems: list[str]) -> MixtureFit:
@@ -217,7 +217,7 @@ def _report(result: _Run, count: float, problems: list[str]) -> MixtureFit:
 
 def _collapses(covariances: np.ndarray, least: np.ndarray) -> list[str]:
     variances = covariances if covariances.ndim == 2 else covariances.diagonal(0, 1, 2)
-    is_flat = ~(mixtures.pivots(covariances) > 100 * (mixtures.RIDGE * variances + least))
+    is_flat = ~(em_blocks.pivots(covariances) > 100 * (em_blocks.RIDGE * variances + least))
     if not is_flat.any():
         return []
     component, column = np.argwhere(is_flat)[0]
@@ -229,9 +229,9 @@ def _collapses(covariances: np.ndarray, least: np.ndarray) -> list[str]:
 
 
 def _runner(parts: list[Any], num_components: int, floor: np.ndarray) -> Callable[..., _Run]:
-    length = mixtures.block_length(parts[0][0], num_components)
-    blocks = [mixtures.data_blocks(rows, length) for rows, _ in parts]
-    shares = [mixtures.in_blocks(shares[None], length)[:, 0] for _, shares in parts]
+    length = em_blocks.block_length(parts[0][0], num_components)
+    blocks = [em_blocks.data_blocks(rows, length) for rows, _ in parts]
+    shares = [em_blocks.in_blocks(shares[None], length)[:, 0] for _, shares in parts]
     ends = np.cumsum([len(part) for part in blocks])
     with jax.enable_x64(True):
         arrays = jax.device_put((np.concatenate(blocks), np.concatenate(shares), floor))
@@ -260,7 +260,7 @@ def _iterate(
 
     def advance(state: Any) -> Any:
         done, _, before, earlier_gain, history, _, mixture = state
-        value, following = mixtures.step(mixture, blocks, shares, (first, stop), floor)
+        value, following = em_blocks.step(mixture, blocks, shares, (first, stop), floor)
         gain = value - before
         # A small gain that grows is EM leaving a plateau.
         is_fading = (gain <= earlier_gain) | (gain < 1e-12)

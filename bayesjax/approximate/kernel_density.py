@@ -22,9 +22,10 @@ from bayesjax.exact.inputs import (
     require_shape,
 )
 from bayesjax.exact.logs import log_sum, safe_log
+from bayesjax.exact.small import even_length
 from bayesjax.kernels.base import pytree_dataclass
 
-_PAIRS_A_TILE = 2**15  # these fit in a core's cache
+_PAIRS_A_TILE = 2**16  # these fit in a core's cache
 _UNROLLED_COORDINATES = 16
 _RULES = {
     "scott": lambda count, dimension: count ** (-1 / (dimension + 4)),
@@ -125,7 +126,7 @@ def _cholesky(covariance: Array) -> Array:
 def _log_density(estimate: KernelDensity, queries: jax.Array) -> jax.Array:
     count, dimension = len(estimate.points), len(estimate.factor)
     rows = estimate.points.reshape(count, dimension)
-    centre, log_weights = estimate.weights @ rows, safe_log(estimate.weights)
+    centre = estimate.weights @ rows
 
     def whiten(x: jax.Array) -> jax.Array:
         """One row a coordinate, in units where the kernel is exp(-distance²)."""
@@ -135,27 +136,35 @@ def _log_density(estimate: KernelDensity, queries: jax.Array) -> jax.Array:
             estimate.factor * 2**0.5, (x - centre).T, lower=True
         )
 
-    points = whiten(rows)
-
-    @jax.checkpoint  # or a gradient would keep every pair
-    def at(query: jax.Array) -> jax.Array:
-        if dimension > _UNROLLED_COORDINATES:
-            return log_sum(log_weights - lengths + 2 * query @ points) - query @ query
-        return log_sum(log_weights - sum((points[i] - query[i]) ** 2 for i in range(dimension)))
-
-    lengths = (points**2).sum(0)
-    tile = max(_PAIRS_A_TILE // count, 32 if dimension > _UNROLLED_COORDINATES else 1)
-    sums = _map_in_tiles(at, whiten(queries).T, tile)
+    sums = _log_sums(whiten(rows), estimate.weights, whiten(queries).T)
     volume = jnp.log(estimate.factor.diagonal()).sum() + dimension * float(np.log(2 * np.pi)) / 2
     is_far = jnp.isinf(queries).any(1) & ~jnp.isnan(queries).any(1)
     return jnp.where(is_far, -jnp.inf, sums - volume)
 
 
-def _map_in_tiles(function: Any, rows: jax.Array, tile: int) -> jax.Array:
-    """`lax.map` with padding in place of a remainder, which would be compiled apart."""
-    tile = max(min(tile, len(rows)), 1)
-    tiles = jnp.pad(rows, ((0, -len(rows) % tile), (0, 0))).reshape(-1, tile, rows.shape[1])
-    return lax.map(jax.vmap(function), tiles).reshape(-1)[: len(rows)]
+def _log_sums(points: jax.Array, weights: jax.Array, queries: jax.Array) -> jax.Array:
+    """`points` has one row a coordinate, and `queries` one row a query."""
+    dimension, count = points.shape
+    is_wide, lengths = dimension > _UNROLLED_COORDINATES, (points**2).sum(0)
+
+    def distances(tile: jax.Array) -> Array:
+        if is_wide:
+            return lengths - 2 * tile @ points + (tile**2).sum(1, keepdims=True)
+        return sum((points[i] - tile[:, i, None]) ** 2 for i in range(dimension))
+
+    @jax.checkpoint  # or a gradient would keep every pair
+    def at(tile: jax.Array) -> jax.Array:
+        sums = jnp.exp(-distances(tile)) @ weights
+        # Only a query far from every point needs the slower sum in logs.
+        return lax.cond(
+            jnp.all(sums > jnp.finfo(sums.dtype).tiny ** 0.5),
+            lambda: safe_log(sums),
+            lambda: log_sum(safe_log(weights) - distances(tile)),
+        )
+
+    length = even_length(len(queries), max(_PAIRS_A_TILE // count, 32 if is_wide else 4))
+    tiles = jnp.pad(queries, ((0, -len(queries) % length), (0, 0))).reshape(-1, length, dimension)
+    return lax.map(at, tiles).reshape(-1)[: len(queries)]
 
 
 def _draw(count: int, estimate: KernelDensity, key: jax.Array) -> jax.Array:

@@ -1,8 +1,4 @@
-"""Gaussian and Bernoulli mixtures, and one step of EM over blocks of data that fit in cache.
-
-A block has one column an observation, and a last row of ones, so that one matrix product gives
-every component's affine map, and another all their sums.
-"""
+"""Gaussian and Bernoulli mixtures: their densities, and their halves of a step of EM."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -12,7 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from bayesjax.arrays import Array, namespace
+from bayesjax.approximate.em_blocks import (
+    RIDGE,
+    block_length,
+    data_blocks,
+    pivots,
+    step,
+    variance_floor,
+)
+from bayesjax.arrays import Array
 from bayesjax.errors import ModelError
 from bayesjax.exact.calls import alike, evaluate
 from bayesjax.exact.inputs import (
@@ -27,16 +31,13 @@ from bayesjax.exact.inputs import (
 from bayesjax.exact.logs import log_sum, safe_log
 from bayesjax.kernels.base import pytree_dataclass
 
-_NUMBERS_A_BLOCK = 2**15
-# A variance gains this share of itself, and the square of this share of the data's variance, which
-# keeps a covariance invertible and leaves even a very narrow cluster its own width.
-RIDGE = 1e-9
+_UNROLLED_COORDINATES = 32  # XLA is slow to sum over any axis but the last
 _LEAST_PROBABILITY = 1e-10
 _LOG_OF_ZERO = -1e30  # finite, since a matrix product multiplies it by 0
 
 
 class Mixture:
-    """What the families share. The public methods work under `jit`, `vmap` and `grad`."""
+    """What the families share. The first three methods work under `jit`, `vmap` and `grad`."""
 
     weights: Any
 
@@ -76,14 +77,16 @@ class Mixture:
     def check_values(self, x: Array) -> None:
         """Raises unless the family can produce `x`."""
 
-    def _scorer(self) -> Callable[[jax.Array], jax.Array]:
+    def scorer(self) -> Callable[[jax.Array], jax.Array]:
         """From a block to the log joint densities: (component, observation)."""
         raise NotImplementedError
 
-    def _sums(self, block: jax.Array, shares: jax.Array) -> Any:
+    def sums(self, block: jax.Array, shares: jax.Array) -> Any:
+        """A block's sufficient statistics, given each component's share of each observation."""
         raise NotImplementedError
 
-    def _maximised(self, sums: Any, floor: jax.Array) -> Self:
+    def maximised(self, sums: Any, floor: jax.Array) -> Self:
+        """The best mixture for the totals of `sums`. `floor` is added to variances."""
         raise NotImplementedError
 
     def _read(self, x: Any) -> tuple[Array, tuple[int, ...], Self]:
@@ -127,13 +130,12 @@ class GaussianMixture(Mixture):
             require("The least variance of covariances", least, least > 0, "it must be positive")
         return type(self)(*alike(weights, means.reshape(len(weights), -1), spreads))
 
-    def _scorer(self) -> Callable[[jax.Array], jax.Array]:
+    def scorer(self) -> Callable[[jax.Array], jax.Array]:
         count, size = self.means.shape
         constant = safe_log(self.weights) - size * float(np.log(2 * np.pi)) / 2
         if self.covariances.ndim == 2:
             constant -= jnp.log(self.covariances).sum(1) / 2
-            halves = 0.5 / self.covariances[..., None]
-            return lambda block: constant[:, None] - (self._gaps(block) ** 2 * halves).sum(1)
+            return lambda block: constant[:, None] - self._diagonal_distances(block) / 2
         factors = jnp.linalg.cholesky(self.covariances)
         constant -= jnp.log(jnp.diagonal(factors, axis1=1, axis2=2)).sum(1)
         identity = jnp.broadcast_to(jnp.eye(size, dtype=factors.dtype), factors.shape)
@@ -144,30 +146,53 @@ class GaussianMixture(Mixture):
 
         def score(block: jax.Array) -> jax.Array:
             standard = _product(maps, block).reshape(count, size, -1)
-            return constant[:, None] - (standard**2).sum(1) / 2
+            if size > _UNROLLED_COORDINATES:
+                return constant[:, None] - (standard**2).sum(1) / 2
+            return constant[:, None] - sum(standard[:, i] ** 2 for i in range(size)) / 2
 
         return score
 
-    def _gaps(self, block: jax.Array) -> jax.Array:
-        return block[:-1] - self.means[..., None]
+    def _is_central(self) -> jax.Array:
+        """Whether diagonal components lie so few widths from 0 that squares may be expanded."""
+        limit = jnp.finfo(self.means.dtype).eps ** -0.25
+        return jnp.all(self.means**2 < limit * self.covariances)
 
-    def _sums(self, block: jax.Array, shares: jax.Array) -> Any:
+    def _diagonal_distances(self, block: jax.Array) -> jax.Array:
+        x, precisions = block[:-1], 1 / self.covariances
+        slopes = precisions * self.means
+        linear = jnp.concatenate([-2 * slopes, (slopes * self.means).sum(1, keepdims=True)], 1)
+        return lax.cond(
+            self._is_central(),
+            lambda: _product(precisions, x**2) + _product(linear, block),
+            lambda: ((x - self.means[..., None]) ** 2 * precisions[..., None]).sum(1),
+        )
+
+    def _diagonal_sums(self, block: jax.Array, shares: jax.Array) -> Any:
+        x, sums = block[:-1], _product(shares, block.T)
+        first = sums[:, :-1] - sums[:, -1:] * self.means
+        second = lax.cond(
+            self._is_central(),
+            lambda: _product(shares, (x**2).T) - self.means * (first + sums[:, :-1]),
+            lambda: ((x - self.means[..., None]) ** 2 * shares[:, None]).sum(2),
+        )
+        return sums[:, -1], first, second
+
+    def sums(self, block: jax.Array, shares: jax.Array) -> Any:
         """Moments about the present means: raw ones would cancel for far, narrow clusters."""
-        gaps = self._gaps(block)
-        pulls = shares[:, None] * gaps
         if self.covariances.ndim == 2:
-            return shares.sum(1), pulls.sum(2), (pulls * gaps).sum(2)
+            return self._diagonal_sums(block, shares)
+        pulls = shares[:, None] * (block[:-1] - self.means[..., None])
         sums = _product(pulls.reshape(-1, block.shape[1]), block.T).reshape(*self.means.shape, -1)
         first = sums[..., -1]
         return shares.sum(1), first, sums[..., :-1] - first[..., None] * self.means[:, None]
 
-    def _maximised(self, sums: Any, floor: jax.Array) -> Self:
+    def maximised(self, sums: Any, floor: jax.Array) -> Self:
         counts, first, second = sums
         divisors = jnp.where(counts > 0, counts, 1)[:, None]
         shifts = first / divisors
         ridge = max(RIDGE, 16 * jnp.finfo(counts.dtype).eps)
         if second.ndim == 2:
-            spreads = second / divisors * (1 + ridge) - shifts**2 + floor
+            spreads = jnp.maximum(second / divisors * (1 + ridge) - shifts**2, 0) + floor
         else:
             second = (second + second.mT) / (2 * divisors[..., None])
             added = (ridge * second + floor) * jnp.eye(len(floor), dtype=floor.dtype)
@@ -201,7 +226,7 @@ class BernoulliMixture(Mixture):
         if isinstance(x, np.ndarray):
             require("x", x, (x == 0) | (x == 1), "a Bernoulli mixture needs 0 or 1")
 
-    def _scorer(self) -> Callable[[jax.Array], jax.Array]:
+    def scorer(self) -> Callable[[jax.Array], jax.Array]:
         on, off = (jnp.maximum(safe_log(p), _LOG_OF_ZERO) for p in (self.probs, 1 - self.probs))
 
         def score(block: jax.Array) -> jax.Array:
@@ -211,73 +236,15 @@ class BernoulliMixture(Mixture):
 
         return score
 
-    def _sums(self, block: jax.Array, shares: jax.Array) -> Any:
+    def sums(self, block: jax.Array, shares: jax.Array) -> Any:
         return _product(shares, block.T)
 
-    def _maximised(self, sums: Any, floor: jax.Array) -> Self:
+    def maximised(self, sums: Any, floor: jax.Array) -> Self:
         counts = sums[:, -1]
         probs = sums[:, :-1] / jnp.where(counts > 0, counts, 1)[:, None]
         # EM can never leave a probability of 0 or 1.
-        least = max(_LEAST_PROBABILITY, jnp.finfo(probs.dtype).eps)
+        least = max(_LEAST_PROBABILITY, float(jnp.finfo(probs.dtype).eps))
         return type(self)(counts / counts.sum(), jnp.clip(probs, least, 1 - least))
-
-
-def step(mixture: Any, blocks: jax.Array, shares: jax.Array, span: Any, floor: Array) -> Any:
-    """The mean log likelihood of the blocks in `span`, and the next mixture."""
-    score = mixture._scorer()
-
-    def sums_of(index: Any) -> Any:
-        scores = score(blocks[index])
-        top = jnp.maximum(lax.stop_gradient(scores.max(0)), jnp.finfo(scores.dtype).min)
-        odds = jnp.exp(scores - top)
-        totals = odds.sum(0)
-        is_data = shares[index] > 0
-        terms = jnp.where(is_data, jnp.log(totals) + top, 0)
-        owned = odds * (shares[index] / jnp.where(is_data, totals, 1))
-        return (shares[index] * terms).sum(), mixture._sums(blocks[index], owned)
-
-    def add(index: Any, totals: Any) -> Any:
-        return jax.tree.map(jnp.add, totals, sums_of(index))
-
-    if len(blocks) == 1:
-        value, sums = sums_of(0)
-    else:
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(sums_of, 0))
-        value, sums = lax.fori_loop(span[0], span[1], add, zeros)
-    return value, mixture._maximised(sums, floor)
-
-
-def block_length(rows: Array, num_components: int) -> int:
-    longest = max(_NUMBERS_A_BLOCK // (num_components * rows.shape[1]), 256)
-    count = max(-(-len(rows) // longest), 1)
-    return max(-(-len(rows) // (8 * count)) * 8, 8)
-
-
-def in_blocks(columns: Array, length: int) -> Array:
-    """(row, n) as (block, row, length), padded with zeros."""
-    padded = namespace(columns).pad(columns, ((0, 0), (0, -columns.shape[1] % length)))
-    return padded.reshape(len(columns), -1, length).transpose(1, 0, 2)
-
-
-def data_blocks(rows: Array, length: int) -> Array:
-    xp = namespace(rows)
-    return in_blocks(xp.concatenate([rows.T, xp.ones((1, len(rows)), rows.dtype)]), length)
-
-
-def variance_floor(variances: Array) -> Array:
-    return RIDGE**2 * namespace(variances).where(variances > 0, variances, 1)
-
-
-def pivots(covariances: np.ndarray) -> np.ndarray:
-    """By component: the variance of each coordinate given the earlier ones, or 0 if singular."""
-    if covariances.ndim == 2:
-        return covariances
-    try:
-        return np.diagonal(np.linalg.cholesky(covariances), axis1=1, axis2=2) ** 2
-    except np.linalg.LinAlgError:
-        if len(covariances) == 1:
-            return np.zeros(covariances.shape[:2])
-        return np.concatenate([pivots(matrix[None]) for matrix in covariances])
 
 
 def _weights_and_rows(weights: Any, name: str, rows: Any) -> tuple[Array, Array]:
@@ -296,7 +263,7 @@ def _product(left: jax.Array, right: jax.Array) -> jax.Array:
 
 def _log_joint(mixture: Mixture, rows: jax.Array) -> jax.Array:
     count = len(mixture.weights)
-    scores = lax.map(mixture._scorer(), data_blocks(rows, block_length(rows, count)))
+    scores = lax.map(mixture.scorer(), data_blocks(rows, block_length(rows, count)))
     return scores.mT.reshape(-1, count)[: len(rows)]
 
 

@@ -24,6 +24,7 @@ _STEPS_A_CHECK = 20
 _LEAST_ESS = 25
 _STILL = 1e-5  # in standard deviations given the hidden values
 _MAX_CLIMB = 200
+_EDGE = 15.0  # on a log or logit scale
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ def _iterate(
             scale = first_scale(surface, position)
         elif step.bit_count() == 1:
             scale = rescale(surface, position, scale)
-        position = climb(surface, point, scale, surface.bounded, _MAX_CLIMB)[0].position
+        position = climb(surface, point, scale, surface.bounded, _MAX_CLIMB).position
         if (lost := has_run_off(position, surface.bounded)).any():
             raise ModelError(
                 f"{target.coordinate_name(int(lost.argmax()))} ran off to the end of its range at "
@@ -149,12 +150,25 @@ def _iterate(
             )
         path.append(position)
         if step % _STEPS_A_CHECK == 0 and not _is_moving(np.array(path), scale).any():
-            return np.array(path), None
+            return np.array(path), _edge_problem(surface, target, position, scale)
         surface.redraw(position, step)
     name = target.coordinate_name(int(_is_moving(np.array(path), scale).argmax()))
     return np.array(path), (
         f"After {max_steps} steps {name} has not settled. Raise max_steps, or check that the data "
         "pin it down and that its maximum is not on a boundary."
+    )
+
+
+def _edge_problem(
+    surface: _Expectation, target: Target, position: np.ndarray, scale: np.ndarray
+) -> str | None:
+    """One unlucky set of draws can send a weight to 0, and no later draw brings it back."""
+    is_flat = rescale(surface, position, scale) >= 1
+    if not (stuck := surface.bounded & is_flat & (abs(position) > _EDGE)).any():
+        return None
+    return (
+        f"{target.coordinate_name(int(stuck.argmax()))} ended on the boundary of its range, which "
+        "EM cannot leave. Raise num_draws, start elsewhere, or add a log prior to log_joint."
     )
 
 

@@ -22,17 +22,18 @@ def evaluate(function: Callable[..., Any], *args: PyTree) -> Any:
     Under the caller's `jit`, `vmap` or `grad` it joins their trace, at the width of their arrays.
     """
     leaves, structure = jax.tree.flatten(args)
-    if is_traced(leaves):
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
         return function(*at_traced_width(args))
-    kinds = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+    kinds = tuple([(leaf.shape, leaf.dtype) for leaf in leaves])
     with jax.enable_x64(True):
         program = _program(function, structure, kinds, jax.config.jax_default_device)
-        return jax.tree.map(_to_host, program(*args))
+        results, layout = jax.tree.flatten(program(*args))
+    return jax.tree.unflatten(layout, [np.asarray(result)[()] for result in results])
 
 
 @lru_cache(maxsize=64)
 def _program(function: Callable[..., Any], structure: Any, kinds: Any, device: Any) -> Any:
-    """No model enters these programs, so shapes are key enough, and far quicker to look up."""
+    """No model enters these programs, so shapes are key enough, and quicker than `compile_once`."""
     args = structure.unflatten(jax.ShapeDtypeStruct(*kind) for kind in kinds)
     return jax.jit(function).lower(*args).compile()
 
@@ -59,7 +60,3 @@ def at_traced_width(tree: PyTree) -> PyTree:
 def alike(*arrays: Array) -> tuple[Array, ...]:
     """The arrays, all in JAX if one is traced."""
     return at_traced_width(arrays) if is_traced(arrays) else arrays
-
-
-def _to_host(leaf: jax.Array) -> Any:
-    return np.asarray(leaf)[()]

@@ -9,8 +9,9 @@ from bayesjax.arrays import Array, namespace
 from bayesjax.errors import ModelError
 from bayesjax.exact.calls import alike, is_traced
 from bayesjax.exact.inputs import as_log_weights, as_non_negative
+from bayesjax.exact.labels import merged_variables, place_of
 from bayesjax.exact.logs import log_sum, or_zero, safe_log
-from bayesjax.exact.tables import Table, merged_variables, place_of
+from bayesjax.exact.tables import Table
 from bayesjax.models.trees import suggest_name
 
 

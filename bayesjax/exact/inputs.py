@@ -1,5 +1,6 @@
 """Checks of arrays that may be traced. Shapes are always checked, and values where known."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -30,14 +31,14 @@ def as_floats(name: str, value: Any) -> Array:
 
 def require(name: str, array: Array, holds: Array, wanted: str) -> None:
     """Raises on the first entry of a NumPy `array` at which `holds` is false."""
-    if not holds.all():
+    if not (np.count_nonzero(holds) == holds.size if holds.ndim else holds):
         index = tuple(np.argwhere(~holds)[0]) if array.ndim else ()
         raise ModelError(f"{entry_name(name, index)} is {array[index]:g}; {wanted}.")
 
 
 def as_finite(name: str, value: Any) -> Array:
     array = as_floats(name, value)
-    if isinstance(array, np.ndarray):
+    if isinstance(array, np.ndarray) and (array.ndim or not math.isfinite(array)):
         require(name, array, np.isfinite(array), "it must be finite. Drop or fill such entries")
     return array
 
@@ -79,17 +80,20 @@ def as_law(
     name: str, value: Any, axis: int | tuple[int, ...] = -1, shape: tuple[int, ...] | None = None
 ) -> Array:
     """Probabilities that sum to 1 over `axis`. Known ones are rid of their rounding error."""
-    array = as_non_negative(name, value)
+    array = as_floats(name, value)
     if shape is not None:
         require_shape(name, array, [shape], "one probability an outcome")
     if not array.ndim or not array.shape[-1]:
         raise ModelError(f"{name} has shape {array.shape}; it must list probabilities.")
     if not isinstance(array, np.ndarray):
         return array
+    if not array.min(initial=0) >= 0:
+        as_non_negative(name, array)
     totals = array.sum(axis, keepdims=True)
-    wanted = "probabilities must sum to 1. Divide by their sum, or check the order of the axes"
-    shown = totals.squeeze(axis)
-    require(f"The sum of {name}", shown, abs(shown - 1) <= _SUM_TOLERANCE, wanted)
+    holds = abs(totals - 1) <= _SUM_TOLERANCE
+    if np.count_nonzero(holds) < holds.size:
+        wanted = "probabilities must sum to 1. Divide by their sum, or check the order of the axes"
+        require(f"The sum of {name}", totals.squeeze(axis), holds.squeeze(axis), wanted)
     return array / totals
 
 

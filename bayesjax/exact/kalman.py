@@ -11,7 +11,7 @@ from bayesjax.arrays import Array, namespace
 from bayesjax.errors import ModelError
 from bayesjax.exact.calls import evaluate, is_traced
 from bayesjax.exact.inputs import as_covariance, as_finite, as_floats, require, require_room
-from bayesjax.exact.small import solve_covariance, times
+from bayesjax.exact.small import solve_covariance, solve_definite, times
 
 
 class LinearGaussian(NamedTuple):
@@ -108,7 +108,9 @@ def _in_full(name: str, value: Array, shape: tuple[int, ...], steps: int) -> Arr
     elif len(shape) == 1 and value.ndim == 0:
         full = xp.full(shape, value)
     elif len(shape) == 2 and shape[0] == shape[1] and value.shape in ((), shape[:1]):
-        full = value * xp.eye(shape[0], dtype=value.dtype)
+        if name.endswith("covariance") and xp is np:
+            require(name, value, value >= 0, "a variance is at least 0")
+        return value * xp.eye(shape[0], dtype=value.dtype)
     elif shape[0] == 1 and value.shape == shape[1:]:
         full = value.reshape(shape)
     elif (
@@ -146,15 +148,16 @@ class _Correction(NamedTuple):
     solved_residual: jax.Array
 
 
-def _update(now: LinearGaussian, mean: jax.Array, covariance: jax.Array, y: jax.Array) -> Any:
+def _update(now: LinearGaussian, predicted: Any, y: jax.Array) -> Any:
     """Conditions on the entries of `y` that are there. The others become unrelated noise."""
+    mean, covariance = predicted
     seen, identity = ~jnp.isnan(y), jnp.eye(len(y), dtype=y.dtype)
     observation = jnp.where(seen[:, None], now.observation, 0)
     noise = jnp.where(seen[:, None] & seen, now.observation_covariance, identity)
     residual = jnp.where(seen, y - now.observation_offset, 0) - times(observation, mean)
     shared = times(observation, covariance)
     sides = jnp.concatenate([shared, observation, residual[:, None]], 1)
-    solved, pivots = solve_covariance(times(shared, observation.T) + noise, sides)
+    solved, pivots = solve_definite(times(shared, observation.T) + noise, sides)
     gain, distance = solved[:, : len(mean)].T, times(residual, solved[:, -1])
     terms = jnp.where(pivots > 0, jnp.log(pivots), jnp.inf) + seen * float(np.log(2 * np.pi))
     updated = mean + times(gain, residual), _joseph(covariance, gain, observation, noise)
@@ -179,7 +182,7 @@ def _forward(model: LinearGaussian, observations: jax.Array) -> tuple[StateEstim
     def step(predicted: Any, inputs: Any) -> Any:
         y, fields = inputs
         now = model._replace(**fields)
-        updated, log_step, correction = _update(now, *predicted, y)
+        updated, log_step, correction = _update(now, predicted, y)
         return _predict(now, *updated), (log_step, *updated, correction)
 
     start, inputs = (model.initial_mean, model.initial_covariance), (observations, _varying(model))

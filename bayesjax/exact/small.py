@@ -9,7 +9,12 @@ import jax.numpy as jnp
 from jax import lax
 
 _FUSED_PRODUCTS = 4096
-_UNROLLED_PIVOTS = 4
+_UNROLLED_PIVOTS, _ELIMINATED_PIVOTS = 4, 24
+
+
+def even_length(total: int, longest: int) -> int:
+    """The length of the fewest equal pieces that cover `total`."""
+    return max(-(-total // max(-(-total // longest), 1)), 1)
 
 
 def times(left: jax.Array, right: jax.Array) -> jax.Array:
@@ -19,6 +24,14 @@ def times(left: jax.Array, right: jax.Array) -> jax.Array:
     if right.ndim == 1:
         return (left * right).sum(-1)
     return (left[..., None] * right).sum(-2)
+
+
+def solve_definite(covariance: jax.Array, right: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`solve_covariance`, for a caller that has no use for a singular covariance."""
+    if len(covariance) <= _ELIMINATED_PIVOTS:
+        return solve_covariance(covariance, right)
+    factor = jnp.linalg.cholesky(covariance)
+    return jax.scipy.linalg.cho_solve((factor, True), right), factor.diagonal() ** 2
 
 
 def solve_covariance(covariance: jax.Array, right: jax.Array) -> tuple[jax.Array, jax.Array]:

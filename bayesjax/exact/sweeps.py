@@ -65,7 +65,7 @@ def log_likelihood(chain: Chain) -> jax.Array:
 
 
 @log_likelihood.defjvp
-def _log_likelihood_jvp(primals: tuple[Chain], tangents: tuple[Chain]) -> tuple[jax.Array, ...]:
+def _log_likelihood_jvp(primals: tuple[Chain], tangents: tuple[Chain]) -> Any:
     """The backward pass is the gradient, and holds where a probability is 0 too."""
     (chain,), (change,) = primals, tangents
     result = sweep(chain)

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -15,11 +15,11 @@ from bayesjax.errors import ModelError
 from bayesjax.exact.calls import alike, is_traced
 from bayesjax.exact.information import entropy, kl_divergence
 from bayesjax.exact.inputs import as_law, require_room
+from bayesjax.exact.labels import TOO_LARGE, as_values, distinct, merged_variables, place_of
 from bayesjax.models.trees import suggest_name
 
 Quantity = str | Callable[..., Any]
 _SHOWN_ROWS = 40
-_TOO_LARGE = "Take marginals earlier, or pass the tables to sum_product"
 
 
 @jax.tree_util.register_pytree_node_class
@@ -42,10 +42,10 @@ class Table:
     ) -> None:
         if not isinstance(variables, Mapping) or not variables:
             raise ModelError(f"variables is {variables!r:.60}; pass a dict, as in {{'a': [0, 1]}}.")
-        self.variables = {name: _as_values(name, values) for name, values in variables.items()}
+        self.variables = {name: as_values(name, values) for name, values in variables.items()}
         self.conditions = self._known(given)
         shape = tuple(map(len, self.variables.values()))
-        require_room("The table", math.prod(shape), _TOO_LARGE)
+        require_room("The table", math.prod(shape), TOO_LARGE)
         free = self._axes_besides(self.conditions)
         if probs is None:
             probs = np.full(shape, 1 / math.prod(shape[axis] for axis in free))
@@ -91,7 +91,7 @@ class Table:
             )
         if mine & set(other.conditions) and theirs & set(self.conditions):
             raise ModelError("Each table is conditional on the other. Multiply parents first.")
-        require_room("The product", math.prod(map(len, variables.values())), _TOO_LARGE)
+        require_room("The product", math.prod(map(len, variables.values())), TOO_LARGE)
         left, right = alike(self._spread(variables), other._spread(variables))
         return _table(variables, left * right, [n for n in variables if n not in mine | theirs])
 
@@ -101,8 +101,8 @@ class Table:
         for name, function in quantities.items():
             if name in table.variables:
                 raise ModelError(f"The table has a variable '{name}' already. Use another name.")
-            values, places = _distinct(table._evaluate(function))
-            require_room("The table", table.probs.size * len(values), _TOO_LARGE)
+            values, places = distinct(table._evaluate(function))
+            require_room("The table", table.probs.size * len(values), TOO_LARGE)
             probs = table.probs[..., None] * (places[..., None] == np.arange(len(values)))
             table = _table({**table.variables, name: values}, probs, table.conditions)
         return table
@@ -258,7 +258,7 @@ def sum_of(*tables: Table, name: str = "total") -> Table:
         if not isinstance(table, Table) or len(table.names) != 1:
             raise ModelError("sum_of takes tables of one variable each. Take .marginal() first.")
         require_room("The sum", len(values) * table.probs.size, "Round the values to a grid")
-        values, places = _distinct(np.add.outer(values, table._numbers(table.names[0])))
+        values, places = distinct(np.add.outer(values, table._numbers(table.names[0])))
         probs, added = alike(probs, table._joint())
         pairs, places = (probs[:, None] * added).ravel(), places.ravel()
         if isinstance(pairs, np.ndarray):
@@ -268,54 +268,7 @@ def sum_of(*tables: Table, name: str = "total") -> Table:
     return _table({name: values}, probs, ())
 
 
-def merged_variables(tables: Iterable[Table]) -> dict[str, tuple[Any, ...]]:
-    variables: dict[str, tuple[Any, ...]] = {}
-    for table in tables:
-        for name, values in table.variables.items():
-            if variables.setdefault(name, values) != values:
-                raise ModelError(
-                    f"'{name}' has the values {variables[name]!r:.60} in one table and "
-                    f"{values!r:.60} in another. List the same values in the same order."
-                )
-    return variables
-
-
-def place_of(name: str, values: Sequence[Any], value: Any) -> int:
-    if np.ndim(value) == 0:
-        for candidate in (value, _rounded(np.asarray(value)).item()):
-            if candidate in values:
-                return values.index(candidate)
-    raise ModelError(f"'{name}' has no value {value!r}. Use one of {values!r:.200}.")
-
-
 def _table(variables: dict[str, Any], probs: Array, conditions: Sequence[str]) -> Table:
     table = object.__new__(Table)
     table.variables, table.probs, table.conditions = variables, probs, tuple(conditions)
     return table
-
-
-def _as_values(name: Any, values: Any) -> tuple[Any, ...]:
-    if isinstance(values, int | np.integer):
-        require_room("The table", int(values), _TOO_LARGE)
-        values = range(values)
-    is_list = np.ndim(values) == 1 and isinstance(name, str)
-    listed = tuple(x.item() if hasattr(x, "item") else x for x in values) if is_list else ()
-    if not listed or len(set(listed)) < len(listed):
-        raise ModelError(
-            f"The variable {name!r} has the values {values!r:.60}. Give a string name a list of "
-            "distinct values, or their number."
-        )
-    return listed
-
-
-def _distinct(array: np.ndarray) -> tuple[tuple[Any, ...], np.ndarray]:
-    values, places = np.unique(_rounded(array), return_inverse=True)
-    return tuple(values.tolist()), places.reshape(array.shape)
-
-
-def _rounded(array: np.ndarray) -> np.ndarray:
-    """To 14 digits, so that 0.1 + 0.2 and 0.3 are one value."""
-    if array.dtype.kind != "f":
-        return array
-    values, places = np.unique(array, return_inverse=True)
-    return np.array([float(f"{value:.14g}") for value in values])[places].reshape(array.shape)

@@ -68,10 +68,11 @@ def test_units_and_offsets_change_nothing_and_compile_nothing(compiles):
     assert not compiles and abs(moved.log_likelihood - fit.log_likelihood) < 0.01
 
 
-def test_narrow_clusters_far_apart_keep_their_widths():
+@pytest.mark.parametrize("form", ["full", "diagonal"])
+def test_narrow_clusters_far_apart_keep_their_widths(form):
     x = blobs([[0, 0], [1e6, 1e6], [-1e6, 1e6]], [200] * 3)
-    mixture = approximate.gaussian_mixture(x, 3).mixture
-    expected = np.cov(x[:200].T, bias=True)
+    mixture = approximate.gaussian_mixture(x, 3, covariance=form).mixture
+    expected = np.cov(x[:200].T, bias=True) if form == "full" else x[:200].var(0)
     np.testing.assert_allclose(
         mixture.covariances[mixture.means[:, 1].argmin()], expected, atol=1e-5
     )
@@ -189,3 +190,26 @@ def test_monte_carlo_em_finds_the_marginal_maximum_within_its_error(compiles):
         for name, exact in {"mean": y.mean(), "sd": (y.var() - 1) ** 0.5}.items():
             assert abs(fit.estimate[name] - exact) < Z_LIMIT * fit.monte_carlo_error[name] < 0.05
     assert not compiles
+
+
+@pytest.mark.parametrize("spread", [np.ones(40), np.eye(40)], ids=["diagonal", "full"])
+def test_a_step_in_many_dimensions_and_blocks(spread):
+    x = blobs([np.zeros(40), np.full(40, 0.3)], [500, 503])
+    start = GaussianMixture([0.5, 0.5], x[[0, -1]] / 3, [spread, 1.2 * spread])
+    terms = np.stack(
+        [stats.norm.pdf(x, m, s**0.5).prod(1) for m, s in zip(start.means, [1, 1.2], strict=True)]
+    )
+    expected = np.cov(x.T, aweights=terms[0] / terms.sum(0), bias=True)
+    found = start.em_step(x).covariances[0]
+    np.testing.assert_allclose(found, expected if spread.ndim == 2 else expected.diagonal())
+
+
+def test_monte_carlo_em_reports_a_weight_that_is_stuck_at_zero():
+    with pytest.warns(bj.ConvergenceWarning, match="boundary"):
+        approximate.monte_carlo_em(
+            lambda weight, z: jnp.log(jnp.where(z, weight, 1 - weight)),
+            1e-4,
+            draw_hidden=jax.random.bernoulli,
+            constraints=bj.constraints.unit_interval,
+            num_draws=2,
+        )

@@ -69,7 +69,7 @@ def noiseless_case(moves, shock):
 CASES = {
     "correlated": random_case(3, 2),
     "varying": random_case(2, 3, (8,)),
-    "large": random_case(18, 9),
+    "large": random_case(18, 26),
     "autoregression": noiseless_case([[0.5, 0.3], [1, 0]], [1, 0]),
     "moving average": noiseless_case([[0.6, 1], [0, 0]], [1, 0.5]),
 }
@@ -129,7 +129,7 @@ def test_a_batch_of_series_in_float32():
 @pytest.mark.parametrize(
     ("changes", "y", "message"),
     [
-        ({"observation_covariance": -1}, Y, "diagonal of observation_covariance.* is -1"),
+        ({"observation_covariance": -1}, Y, "observation_covariance is -1"),
         ({"initial_covariance": [[1, 2], [2, 1]], "observation": [1, 0]}, Y, "eigenvalue -1"),
         ({"initial_covariance": [[1, 0.5], [0, 1]], "observation": [1, 0]}, Y, "symmetric"),
         ({"observation": np.ones((2, 3))}, Y, r"observation has shape \(2, 3\)"),
