@@ -26,14 +26,21 @@ def rewritten(equation: Any) -> Any:
     on_host = _on_words(equation.params["callback"], inputs, outputs)
     method = equation.params["vmap_method"] or "sequential"
 
+    @jax.custom_jvp
     def call(*arguments: jax.Array) -> list[jax.Array]:
         shapes = jax.eval_shape(_as_words, outputs)
         results = jax.pure_callback(on_host, shapes, *_as_words(arguments), vmap_method=method)
         pairs = zip(results, outputs, strict=True)
         return [jax.lax.bitcast_convert_type(x, t.dtype) if _is_wide(t) else x for x, t in pairs]
 
+    call.defjvp(_refuse_derivative)
     (wrapped,) = jax.make_jaxpr(jax.jit(call))(*inputs).eqns
     return wrapped.replace(invars=equation.invars, outvars=equation.outvars)
+
+
+def _refuse_derivative(primals: Any, tangents: Any) -> Any:
+    """JAX would take the derivative of the words for zero."""
+    raise ValueError("A pure_callback has no derivative. Give it one with jax.custom_jvp.")
 
 
 def _is_wide(array: Any) -> bool:
