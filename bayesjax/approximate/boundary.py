@@ -16,6 +16,7 @@ _FAR_OUT, EDGE = 5.0, 15.0
 NO_CHANGE = 1e-7
 # A standard deviation of 100 on a log or logit scale.
 _NO_CURVATURE = 1e-4
+_NO_SLOPE = 1e-6
 _WAY_BACK = np.linspace(0, 2, 41)[1:]
 _MAX_SUSPECTS = 1000
 
@@ -56,7 +57,8 @@ def find_boundary(objective: Objective, point: Point, scale: np.ndarray) -> Boun
             return found._replace(higher=objective(inside[np.argmax(gains)]))
         # Further out, a value may round onto its bound and be invalid.
         fall = point.value - objective(point.position + outward / distance).value
-        if gains.min() < -0.01 and not tolerance < fall < np.inf:
+        is_level = abs(point.gradient @ outward) / distance < _NO_SLOPE
+        if is_level and gains.min() < -0.01 and not tolerance < fall < np.inf:
             found.coordinates[group] = True
             found = found._replace(directions=np.hstack([found.directions, level]))
     return found

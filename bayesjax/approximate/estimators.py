@@ -113,7 +113,9 @@ def _one_at_a_time(
             stage.run(_repeat, data_set, key, first, Sizes((size, size)))
         )
         for row in range(min(size, count - first)):
-            results.append(estimator(structure.unflatten(np.array(x[row]) for x in leaves)))
+            results.append(
+                estimator(jax.tree.unflatten(structure, [np.array(x[row]) for x in leaves]))
+            )
     rows = [read_values(result, "the estimate") for result in results]
     return map_leaves(lambda path, _: np.stack([row[path] for row in rows]), results[0])
 
@@ -136,5 +138,8 @@ def _compare(estimates: PyTree, truth: dict[Any, np.ndarray]) -> EstimatorError:
         errors = values - truth[path]
         terms = np.stack([errors, (errors - errors.mean(axis=0)) ** 2, errors**2])
         statistics[path] = [*terms.mean(axis=1), *terms.std(axis=1, ddof=1) / np.sqrt(len(values))]
-    fields = [map_leaves(lambda path, _, i=i: statistics[path][i], estimates) for i in range(6)]
-    return EstimatorError._make([*fields, estimates])
+
+    def field(position: int) -> PyTree:
+        return map_leaves(lambda path, _: statistics[path][position], estimates)
+
+    return EstimatorError._make([*map(field, range(len(EstimatorError._fields) - 1)), estimates])

@@ -53,7 +53,9 @@ class Gaussian(NamedTuple):
     def weigh(self, objective: Objective, noise: np.ndarray) -> np.ndarray:
         """The log of the target's density over this one's, at the draws that `noise` gives."""
         parts = np.array_split(noise, 1 + noise.size // _VALUES_AT_ONCE)
-        values = np.concat([objective.at_many(self.place(part))[0] for part in parts if len(part)])
+        values = np.concat(
+            [objective.log_densities(self.place(part)) for part in parts if len(part)]
+        )
         return values + np.einsum("ij,ij->i", noise, noise) / 2 + self.log_volume
 
 
@@ -142,7 +144,9 @@ class Approximation(report.Judged):
         """`converged` and `problems` together, printable. Worked out on first use."""
         fault = self._check.fault
         advice = 'Try family="full_rank", or use' if self.method == "mean_field" else "Use"
-        return report.judge(self.target, [*self._faults, fault and f"{fault} {advice} bj.sample."])
+        rounding = self.target.precision_problems(self.mean, self.sd, self.log_evidence)
+        faults = [*rounding, *self._faults, fault and f"{fault} {advice} bj.sample."]
+        return report.judge(self.target, faults)
 
     def summary(self, probs: Sequence[float] = report.PROBS) -> Summary:
         """Mean, spread and the quantiles at `probs` of the draws of every scalar."""
@@ -191,13 +195,13 @@ def _check(objective: Objective, gaussian: Gaussian, noise: np.ndarray) -> Check
     log_weights = gaussian.weigh(objective, noise)
     is_valid = np.isfinite(log_weights)
     if not is_valid.any():
-        return Check(-np.inf, -np.inf, np.inf, "No draw has a finite density and gradient.")
+        return Check(-np.inf, -np.inf, np.inf, "No draw has a finite density.")
     smoothed, k_hat = pareto_smooth(log_weights)
     ess = float(weighted_ess(log_weights))
     is_heavy = k_hat > k_hat_limit(len(noise)) and log_weights[is_valid].std() > _SLIGHT_SPREAD
     if (outside := 1 - is_valid.mean()) > _MOST_OUTSIDE:
         fault: str | None = (
-            f"The density or its gradient is not finite at {outside:.0%} of the draws. Declare "
+            f"The density is not finite at {outside:.0%} of the draws. Declare "
             "every bound in `constraints`."
         )
     elif is_heavy or ess < _LEAST_ESS_SHARE * len(noise):

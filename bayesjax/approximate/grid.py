@@ -143,10 +143,7 @@ def _default_mesh(target: Target, num_nodes: int | None) -> Mesh:
         except ModelError as error:
             # A flat top, as of a uniform density, is no obstacle if the mass ends somewhere.
             mode, singular = find_best_mode(objective, is_exact=False, hessian=False), error
-    spread = mode.scale
-    if mode.factor is not None:
-        spread = np.maximum(np.linalg.norm(mode.factor, axis=1), spread)
-    centre = mode.point.position
+    centre, spread = mode.point.position, mode.sd
     for _ in range(_PASSES):
         mesh = around(target, centre, spread, objective.bounded, count)
         if singular is not None and _cut_off(mesh):

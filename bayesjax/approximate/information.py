@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -83,18 +84,23 @@ def _evaluate(
         def laws(x: jax.Array) -> Any:
             return family(layout.constrain(layout.split(x)), data)
 
-        if not _members(laws(x)):
-            if is_prior:
-                raise ModelError(
-                    "jeffreys_prior needs a function that returns the distribution of the "
-                    "observations, such as lambda p: Bernoulli(p). It never uses observed values."
-                )
+        def member(index: int, x: jax.Array) -> Distribution:
+            return _members(laws(x))[index]
+
+        count = len(_members(laws(x)))
+        if not count and is_prior:
+            raise ModelError(
+                "jeffreys_prior needs a function that returns the distribution of the "
+                "observations, such as lambda p: Bernoulli(p). It never uses observed values."
+            )
+        if not count:
             return -jax.hessian(lambda x: as_scalar(laws(x)))(x)
-        matrix = sum(
-            _expected(lambda x, i=i: _members(laws(x))[i], x, jax.random.fold_in(key, i), num_draws)
-            for i in range(len(_members(laws(x))))
-        )
-        return _half_log_det(jnp.asarray(matrix)) if is_prior else jnp.asarray(matrix)
+        matrix = jnp.zeros((len(x), len(x)), x.dtype)
+        for index in range(count):
+            matrix += _expected(
+                partial(member, index), x, jax.random.fold_in(key, index), num_draws
+            )
+        return _half_log_det(matrix) if is_prior else matrix
 
     stage, key = Stage(data, x, key), as_key(key)
     result = stage.run(_call, stage.lift(information, source, x, key), x, key)

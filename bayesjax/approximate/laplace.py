@@ -1,5 +1,6 @@
 """Laplace's approximation: the normal that matches the posterior's mode and curvature."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -7,8 +8,9 @@ import numpy as np
 
 from bayesjax.approximate import report
 from bayesjax.approximate.gaussian import Approximation, Gaussian, count_draws, seed_of
-from bayesjax.approximate.mode import MAX_DENSE, find_best_mode
+from bayesjax.approximate.mode import MAX_DENSE, Mode, find_best_mode
 from bayesjax.approximate.objective import Objective
+from bayesjax.approximate.variational import maximise_elbo
 from bayesjax.arrays import PyTree
 from bayesjax.errors import ModelError
 from bayesjax.models.precision import computing_in
@@ -30,6 +32,7 @@ def laplace(
 
     It is made on the unconstrained scale with the Jacobian included, so draws respect their
     constraints and the centre is not the MAP. The evidence needs a normalised, proper prior.
+    Where there is no smooth mode, as in a centred hierarchy, a variational fit stands in.
 
     Args:
         source: A `Model`, or `logdensity(params)`, or `logdensity(params, data)`.
@@ -43,10 +46,10 @@ def laplace(
             false, that is done on first use of `converged`, `problems` or `k_hat`.
 
     Raises:
-        ModelError: If the input cannot be used, or there is no smooth mode with a regular Hessian.
+        ModelError: If the input cannot be used, or the Hessian at the mode is singular.
 
     Warns:
-        ConvergenceWarning: If the posterior is far from normal.
+        ConvergenceWarning: If the posterior is far from normal, or has no smooth mode.
     """
     seed = seed_of(key)
     target = build_target(source, init, starts=starts, data=data, constraints=constraints)
@@ -60,14 +63,28 @@ def laplace(
     objective = Objective(target)
     with computing_in(target.dtype), np.errstate(all="ignore"):
         mode = find_best_mode(objective, is_exact=starts is not None, hessian=True)
-    if mode.boundary.coordinates.any():
+    result = _at_mode(objective, mode, seed, num_draws)
+    if check or mode.failure:
+        report.warn_if_untrusted(result)
+    return result
+
+
+def _at_mode(
+    objective: Objective, mode: Mode, seed: np.random.SeedSequence, num_draws: int
+) -> Approximation:
+    if mode.failure:
+        rough = maximise_elbo(objective, seed, "auto", num_draws, tolerance=0.1, max_steps=2000)
+        fault = (
+            "There is no Laplace approximation, so this is a rough variational fit, and "
+            f"log_evidence is its lower bound. {mode.failure}"
+        )
+        return replace(rough, _faults=(fault,))
+    if mode.factor is None or mode.boundary.coordinates.any():
         names = objective.names(mode.boundary.coordinates)
         raise ModelError(
             f"The posterior is improper: it levels off as {names} nears the edge of its range. "
             "Give that a proper prior."
         )
-    if mode.factor is None:
-        raise ModelError(f"There is no Laplace approximation. {mode.failure}")
     gaussian = Gaussian(mode.point.position, mode.factor)
     rivals = (
         f"{mode.rivals} of the starts ended on other peaks of a comparable height. The draws and "
@@ -75,9 +92,6 @@ def laplace(
     )
     evidence = mode.point.value + gaussian.log_volume
     faults = (rivals,) if mode.rivals else ()
-    result = Approximation(
-        "laplace", target, gaussian, objective, evidence, faults, seed, num_draws
+    return Approximation(
+        "laplace", objective.target, gaussian, objective, evidence, faults, seed, num_draws
     )
-    if check:
-        report.warn_if_untrusted(result)
-    return result

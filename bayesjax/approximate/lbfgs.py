@@ -27,8 +27,8 @@ Evaluate = Callable[[np.ndarray], Point]
 
 def climb(
     evaluate: Evaluate, point: Point, factor: np.ndarray, bounded: np.ndarray, max_steps: int
-) -> tuple[Point, bool]:
-    """The highest point reached, and whether the climb ended before `max_steps`.
+) -> Point:
+    """The highest point reached within `max_steps`.
 
     `factor` is a square root of a guess at the inverse Hessian: a matrix, or its diagonal.
     `bounded` marks the coordinates behind constraints.
@@ -38,19 +38,19 @@ def climb(
     for _ in range(max_steps):
         direction = _direction(point.gradient, pairs, factor)
         if not point.gradient @ direction > _ARRIVED or has_run_off(point.position, bounded).any():
-            return point, True
+            break
         reach = np.abs(direction[bounded]).max(initial=0.0)
         found = _search(evaluate, point, direction, _LONGEST_BOUNDED_STEP / reach)
         if found is point:
-            return point, True
+            break
         move, change = found.position - point.position, point.gradient - found.gradient
         if (bend := move @ change) > 1e-8 * (move @ point.gradient):
             pairs.append((move, change, bend))
         point = found
         values.append(point.value)
         if len(values) == values.maxlen and point.value - values[0] <= rounding(point.value):
-            return point, True
-    return point, False
+            break
+    return point
 
 
 def has_run_off(position: np.ndarray, bounded: np.ndarray) -> np.ndarray:

@@ -58,6 +58,13 @@ class Mode:
     failure: str | None = None  # why this is not known to be a maximum
     rivals: int = 0  # other starts that ended on separate peaks of a comparable height
 
+    @property
+    def sd(self) -> np.ndarray:
+        """The best guess at the standard deviation of each coordinate."""
+        if self.factor is None:
+            return self.scale
+        return np.where(self.boundary.coordinates, self.scale, np.linalg.norm(self.factor, axis=1))
+
 
 def find_best_mode(objective: Objective, *, is_exact: bool, hessian: bool) -> Mode:
     """The highest of the modes that the target's starting points lead to."""
@@ -104,15 +111,13 @@ def find_mode(
     max_steps = 50 + 2 * len(scale) if hessian else 500
     for count in range(max_rounds):
         before = point.value
-        point, has_ended = climb(objective, point, factor, objective.bounded, max_steps)
+        point = climb(objective, point, factor, objective.bounded, max_steps)
         point = step_back(objective, point)
         is_stuck = count > 0 and point.value - before <= 1e-9 + 100 * rounding(before)
         if has_run_off(point.position, objective.bounded).any():
             break
         scale = factor = rescale(objective, point.position, scale)
-        boundary = (
-            find_boundary(objective, point, scale) if has_ended else Boundary.none(len(scale))
-        )
+        boundary = find_boundary(objective, point, scale)
         mode = Mode(point, scale, boundary)
         if boundary.higher is not None:
             point = boundary.higher

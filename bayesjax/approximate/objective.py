@@ -13,12 +13,14 @@ from bayesjax.distributions.constraints import real
 from bayesjax.errors import ModelError
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.density import Density
+from bayesjax.models.lifted import Lifted
 from bayesjax.models.recording import map_points
 from bayesjax.models.target import Target
 
 BATCH = 16
 # In multiply-adds: the overhead of one call, and about what a second compile costs.
 _CALL_WORK, _COMPILE_WORK = 3e5, 1e9
+_WORK_PER_MATRIX_ENTRY = 6
 _SEARCH_RADII = np.repeat([1e-3, 0.1, 0.5, 1.0, 2.0, 5.0, 20.0, 100.0], 32)
 _MAX_NAMES = 4
 
@@ -53,7 +55,10 @@ class Objective:
             self._function = Partial(_without_jacobian, target.density, target.log_jacobian)
         else:
             self._function = Partial(Density.value_and_grad, target.density)
-        self._can_batch = program.is_shared  # the others hold callbacks
+        # A batch saves calls, and passes over a design matrix. Elementwise work only fills memory.
+        entries = sum(constant.size for constant in target.density.constants)
+        is_worthwhile = program.work < 10 * _CALL_WORK + _WORK_PER_MATRIX_ENTRY * entries
+        self._can_batch = is_worthwhile and program.is_shared  # the others hold callbacks
         # For a cheap density a batch costs no more than one call, so one program serves all.
         self._always_batches = self._can_batch and program.work < _CALL_WORK
         self._work_asked_together = 0.0
@@ -83,6 +88,13 @@ class Objective:
         rows[invalid, -1], rows[invalid, :-1] = -np.inf, np.nan
         return rows[:, -1], rows[:, :-1]
 
+    def log_densities(self, positions: np.ndarray) -> np.ndarray:
+        """The target's own values at rows, with no gradients unless they come free."""
+        if self._always_batches or not self.target.density.program.is_shared:
+            return self.at_many(positions)[0]
+        values = map_points(self._log_density, positions)
+        return np.where(np.isfinite(values), values, -np.inf)
+
     def valid_start(self, position: np.ndarray, *, is_exact: bool) -> Point:
         """`position`, or else a point nearby where the value and the gradient are finite."""
         point = self(position)
@@ -107,6 +119,10 @@ class Objective:
         largest = involved[np.argsort(-size[involved], stable=True)[:_MAX_NAMES]]
         names = dict.fromkeys(map(self.target.coordinate_name, sorted(largest.tolist())))
         return ", ".join(names) + " and others" * (len(involved) > _MAX_NAMES)
+
+    @cached_property
+    def _log_density(self) -> Lifted:
+        return self.target.lift(self.target.joint.log_density, self.target.points[0])
 
     @cached_property
     def _one(self) -> Callable:

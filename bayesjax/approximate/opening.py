@@ -88,7 +88,7 @@ def _smoothed_fit(objective: Objective, start: Point, generator: np.random.Gener
     scale = np.concat([sd, np.ones(dimension)])
     for _ in range(_SMOOTHED_ROUNDS):
         before = point.value
-        point, _ = climb(bound, point, scale, bound.bounded, _SMOOTHED_STEPS)
+        point = climb(bound, point, scale, bound.bounded, _SMOOTHED_STEPS)
         mean, log_sd = np.split(point.position, 2)
         refuse_improper(objective, np.exp(log_sd))
         if point.value - before < _SMALL_GAIN * dimension:

@@ -6,7 +6,6 @@ from functools import cached_property
 from statistics import NormalDist
 from typing import Any
 
-import jax
 import numpy as np
 
 from bayesjax.approximate import report
@@ -18,6 +17,7 @@ from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ModelError
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import Target, build_target
+from bayesjax.models.trees import map_leaves
 
 _DENSE_BY_DEFAULT = 1000
 _STEP = 1e-4
@@ -73,7 +73,7 @@ class PointEstimate(report.Judged):
     @cached_property
     def standard_error(self) -> Any:
         """Like `estimate`, from the observed information. NaN for entries on the boundary."""
-        return jax.tree.map(lambda slopes: np.sqrt(np.sum(slopes**2, axis=0)), self._slopes)
+        return map_leaves(lambda _, slopes: np.sqrt(np.sum(slopes**2, axis=0)), self._slopes)
 
     @cached_property
     def covariance(self) -> np.ndarray:
@@ -106,16 +106,14 @@ class PointEstimate(report.Judged):
         widths = np.abs(columns[:, self._bounded]).max(axis=1, initial=1.0)
         steps = _STEP / widths
         ends = self.unconstrained + np.multiply.outer([1, -1], steps[:, None] * columns)
-        slopes = jax.tree.map(lambda x: ((x[0] - x[1]).T / (2 * steps)).T, target.constrain(ends))
-        named = target.named(slopes)
-        for parameter, mask in zip(
-            target.layout.parameters,
-            target.layout.split(self._mode.boundary.coordinates),
-            strict=True,
-        ):
-            if parameter.free_shape != parameter.shape:
-                mask = mask.any(axis=-1)
-            named[parameter.name][:, mask] = np.nan
+        slopes = map_leaves(
+            lambda _, x: (np.subtract(*x, dtype=float).T / (2 * steps)).T, target.constrain(ends)
+        )
+        named, masks = target.named(slopes), target.layout.split(self._mode.boundary.coordinates)
+        for name, mask in zip(target.layout.slices, masks, strict=True):
+            if name in named and mask.any():
+                is_entrywise = mask.shape == named[name].shape[1:]
+                named[name][:, mask if is_entrywise else mask.any(axis=-1)] = np.nan
         return slopes
 
     def __repr__(self) -> str:
@@ -193,6 +191,8 @@ def _maximise(
             f"The estimate is that limit, with no standard error; the other standard errors hold "
             f"{'it' if len(edge) == 1 else 'those entries'} fixed. For an interval, use bj.sample."
         )
+    elif not mode.failure:
+        faults += target.precision_problems(mode.point.position, mode.sd, mode.point.value)
     if mode.rivals:
         notes.append(f"{mode.rivals} of the starts ended on other peaks of a comparable height.")
     if not hessian and standard_errors is None:

@@ -57,22 +57,35 @@ def variational(
     Warns:
         ConvergenceWarning: If the fit did not settle, or the posterior is far from it.
     """
-    for_fit, for_draws = seed_of(key).spawn(2)
+    seed = seed_of(key)
     tolerance = in_range("tolerance", tolerance, 1e-12, 1, "a number above 0 and at most 1")
     max_steps = whole_number("max_steps", max_steps, 1)
     target = build_target(source, init, data=data, constraints=constraints)
     report.refuse_discrete(target, "variational")
-    family = _choose_family(family, target.dimension)
     num_draws = count_draws(num_draws, target.dimension)
-    objective, generator = Objective(target), np.random.default_rng(for_fit)
+    result = maximise_elbo(Objective(target), seed, family, num_draws, tolerance, max_steps)
+    if check:
+        report.warn_if_untrusted(result)
+    return result
+
+
+def maximise_elbo(
+    objective: Objective,
+    seed: np.random.SeedSequence,
+    family: str,
+    num_draws: int,
+    tolerance: float,
+    max_steps: int,
+) -> Approximation:
+    target = objective.target
+    family = _choose_family(family, target.dimension)
+    for_fit, for_draws = seed.spawn(2)
+    generator = np.random.default_rng(for_fit)
     with computing_in(target.dtype), np.errstate(all="ignore"):
         ascent = Ascent(objective, opening(objective, generator), family, generator)
         gaussian, faults = settle(ascent, tolerance, max_steps)
     faults += _neglected_correlation(ascent)
-    result = Approximation(family, target, gaussian, objective, None, faults, for_draws, num_draws)
-    if check:
-        report.warn_if_untrusted(result)
-    return result
+    return Approximation(family, target, gaussian, objective, None, faults, for_draws, num_draws)
 
 
 def _neglected_correlation(ascent: Ascent) -> tuple[str, ...]:

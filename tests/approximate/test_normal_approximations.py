@@ -9,7 +9,7 @@ from scipy import special
 
 import bayesjax as bj
 from bayesjax import distributions as dist
-from bayesjax.approximate import variational
+from bayesjax.approximate import grid_posterior, variational
 from benchmarks.posteriors import catalogue
 
 COUNTS = np.array([5, 8, 6, 9, 7])
@@ -31,10 +31,20 @@ def gamma_poisson(rate, y):
     return stats.gamma.logpdf(rate, 2, scale=2) + stats.poisson.logpmf(y, rate).sum()
 
 
+def schools_prior(p):
+    return stats.norm.logpdf(p["mu"], 0, 5) + stats.cauchy.logpdf(p["tau"], 0, 5)
+
+
 def eight_schools(p, data):
-    effects = stats.norm.logpdf(p["theta"], p["mu"], p["tau"]).sum()
-    prior = stats.norm.logpdf(p["mu"], 0, 5) + stats.cauchy.logpdf(p["tau"], 0, 5)
-    return prior + effects + stats.norm.logpdf(data["y"], p["theta"], data["sigma"]).sum()
+    effects = stats.norm.logpdf(p["theta"], p["mu"], p["tau"])
+    return schools_prior(p) + jnp.sum(
+        effects + stats.norm.logpdf(data["y"], p["theta"], data["sigma"])
+    )
+
+
+def marginal_schools(p, data):
+    spread = jnp.hypot(p["tau"], data["sigma"])
+    return schools_prior(p) + stats.norm.logpdf(data["y"], p["mu"], spread).sum()
 
 
 @pytest.mark.parametrize("method", [bj.laplace, variational])
@@ -124,12 +134,12 @@ def test_a_centred_hierarchy_has_no_mode_yet_has_a_variational_fit():
         "data": catalogue.load("eight_schools").data,
         "constraints": {"tau": bj.constraints.positive},
     }
-    with pytest.raises(bj.ModelError, match="keeps rising as tau nears the edge"):
-        bj.laplace(eight_schools, **options)
-    with pytest.warns(bj.ConvergenceWarning, match="bj.sample"):
-        fit = variational(eight_schools, tolerance=0.1, **options)
-    assert 1 < np.median(fit.draws["tau"]) < 10
-    assert not any("settled" in problem for problem in fit.problems)
+    with pytest.warns(bj.ConvergenceWarning, match="no Laplace.*keeps rising as tau nears"):
+        fit = bj.laplace(eight_schools, **options)
+    assert fit.method == "full_rank" and 1 < np.median(fit.draws["tau"]) < 10
+    # The effects integrate out, which leaves two parameters for quadrature.
+    exact = grid_posterior(marginal_schools, **options | {"init": {"mu": 0.0, "tau": 1.0}})
+    assert exact.log_evidence - 3 < fit.log_evidence < exact.log_evidence
 
 
 @pytest.mark.parametrize(

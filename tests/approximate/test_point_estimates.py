@@ -218,3 +218,36 @@ def test_a_density_that_only_runs_in_float32():
 def test_too_many_dimensions_for_standard_errors():
     with pytest.raises(bj.ModelError, match="standard_errors=False"):
         mle(lambda x: -x @ x, np.zeros(5000), standard_errors=True)
+
+
+def test_separated_classes_have_no_mle():
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    x[:, 1] = np.arange(60) < 4
+    model = bj.Model(b=dist.Normal(0, 3).iid(2), y=lambda b, x: dist.Bernoulli(logits=x @ b))
+    with pytest.raises(bj.ModelError, match=r"keeps rising, along .*b\[1\]"):
+        mle(model, data={"x": x, "y": (np.arange(60) < 4) | (np.arange(60) % 2 == 0)})
+
+
+def test_derived_quantities_get_standard_errors_and_a_limit_may_be_infinite():
+    y = np.random.default_rng(0).uniform(size=100)
+    model = bj.Model(
+        df=dist.Gamma(2, 0.1),
+        scale=dist.HalfNormal(5),
+        variance=lambda scale: scale**2,
+        y=lambda df, scale: dist.StudentT(df, 0.5, scale),
+    )
+    with pytest.warns(bj.ConvergenceWarning, match="boundary for df"):
+        fit = mle(model, data={"y": y})
+    variance = np.mean((y - 0.5) ** 2)
+    assert fit.estimate["df"] > 1e6 and fit.num_parameters == 2
+    assert fit.standard_error["variance"] == pytest.approx(variance * math.sqrt(2 / 100), rel=1e-4)
+
+
+def test_a_costly_density_gives_the_same_answers():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(20_000, 40))
+    y = x.sum(axis=1) + rng.normal(size=20_000)
+    fit = bj.laplace(lambda b, d: -jnp.sum((d[1] - d[0] @ b) ** 2) / 2, np.zeros(40), data=(x, y))
+    np.testing.assert_allclose(fit.mean, np.linalg.lstsq(x, y)[0], rtol=1e-8)
+    np.testing.assert_allclose(fit.covariance @ x.T @ x, np.eye(40), atol=1e-6)
+    assert fit.importance_log_evidence == pytest.approx(fit.log_evidence, abs=1e-5)
