@@ -51,6 +51,11 @@ def k_hat_limit(num_draws: int) -> float:
     return min(0.7, 1 - 1 / math.log10(max(num_draws, 2)))
 
 
+def tail_length(num_draws: int, relative_efficiency: float = 1.0) -> int:
+    """How many of the largest weights are smoothed."""
+    return int(min(num_draws / 5, 3 * math.sqrt(num_draws / relative_efficiency)))
+
+
 def pareto_smooth(log_weights: Array, relative_efficiency: float = 1.0) -> Smoothed:
     """Replace the largest weights by the quantiles of a generalised Pareto fit to them.
 
@@ -71,13 +76,13 @@ def pareto_smooth(log_weights: Array, relative_efficiency: float = 1.0) -> Smoot
 def smooth_rows(rows: Array, relative_efficiency: float = 1.0) -> Smoothed:
     """`pareto_smooth` of float rows (problem, draw), unchecked, for use inside a block."""
     xp, draws = namespace(rows), rows.shape[1]
-    length = int(min(draws / 5, 3 * math.sqrt(draws / relative_efficiency)))
+    length = tail_length(draws, relative_efficiency)
     with np.errstate(all="ignore"):
         rows = rows - xp.max(rows, axis=1, keepdims=True)
         k_hat = xp.full(len(rows), np.inf, rows.dtype)
         if length >= MIN_TAIL:
             places = np.arange(len(rows))[:, None], _largest(rows, length + 1)
-            tail, k_hat = _smooth_tail(rows[places])
+            tail, k_hat = smooth_tail(rows[places])
             if xp is np:
                 rows[places] = tail
             else:
@@ -96,7 +101,7 @@ def _largest(rows: Array, count: int) -> Array:
     return np.take_along_axis(columns, order, axis=1)
 
 
-def _smooth_tail(tail: Array) -> tuple[Array, Array]:
+def smooth_tail(tail: Array) -> tuple[Array, Array]:
     """New values and k-hat for rising log weights that start at the cutoff and end at 0."""
     xp, limits = namespace(tail), np.finfo(tail.dtype)
     cutoff = xp.exp(xp.maximum(tail[:, :1], math.log(limits.tiny)))
