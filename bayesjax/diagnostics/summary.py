@@ -41,6 +41,10 @@ class Summary:
     def to_html(self, max_rows: int | None = MAX_ROWS) -> str:
         return tables.as_html(*self._table(max_rows))
 
+    def to_frame(self) -> Any:
+        """Every row, unrounded, as a pandas data frame."""
+        return tables.as_frame(self.rows, self.columns, self.values)
+
     def __getitem__(self, key: str | tuple[str, str]) -> Any:
         row = key[0] if isinstance(key, tuple) else key
         if row not in self._positions:

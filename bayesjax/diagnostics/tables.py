@@ -4,6 +4,9 @@ import html
 import math
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
+
+from bayesjax.extras import require
 
 Table = Sequence[Sequence[str]]  # a header, then rows that start with their label
 
@@ -56,6 +59,11 @@ def as_html(table: Table, note: str) -> str:
         f'<table class="tex2jax_ignore mathjax_ignore">{caption}'
         f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
     )
+
+
+def as_frame(rows: Sequence[str], columns: Sequence[str], values: Any) -> Any:
+    pandas = require("pandas", "to_frame")
+    return pandas.DataFrame(values, index=list(rows), columns=list(columns), copy=True)
 
 
 def _fixed(value: float, place: int) -> str:
