@@ -14,16 +14,20 @@ import numpy as np
 from jax import lax
 
 _GOLDEN = np.uint32(0x9E3779B9)
-# A least-squares polynomial for sqrt(2) erfinv(t) / t in -log2(1 - t²), highest power first.
-_QUANTILE_FIT: Any = (
-    4.89614e-8,
-    -3.925135e-6,
-    1.240286e-4,
-    -1.866651e-3,
-    9.43153e-3,
-    0.2262174,
-    1.253508,
+# Least-squares polynomials, highest power first. The first of a pair is for
+# (log2(1 + m) - m) / (m (1 - m)), and the second for √2 erfinv(t) / t in -log2(1 - t²) / 16 - 1.
+# fmt: off
+_FINE = (
+    (0.0088532543, -0.041319723, 0.093011865, -0.14602379, 0.1998764, -0.27842788, 0.44268746),
+    (0.17129194, 0.13773079, -0.59804172, -0.2846036, 0.76569027, 0.1491173, -0.32405846,
+     -0.1374576, 0.090733701, 0.097774665, -0.15780666, 0.26439409, -0.57373613, 2.3691613,
+     4.4753567),
 )
+_ROUGH = (
+    (-0.15638611, 0.42086454),
+    (-0.22779126, 0.17842856, 0.22376335, -0.2526071, 0.2216736, -0.55658235, 2.3729595, 4.4749233),
+)
+# fmt: on
 
 
 def _mix(bits: jax.Array) -> jax.Array:
@@ -61,19 +65,28 @@ def uniform(key: jax.Array, index: Any, shape: tuple[int, ...], dtype: Any) -> j
 
 
 def normal(key: jax.Array, index: Any, shape: tuple[int, ...], dtype: Any) -> jax.Array:
-    """The `index`-th array of standard normal numbers of `key`, exactly symmetric about zero."""
-    return math.sqrt(2) * lax.erf_inv(2 * uniform(key, index, shape, dtype) - 1)
+    """The `index`-th array of standard normal numbers of `key`, exactly symmetric about zero.
+
+    In either width they are float32 numbers within ±6.4, with quantiles right to about 1e-5.
+    """
+    return _normal_from(_bits(key, index, shape), *_FINE).astype(dtype)
 
 
 def quick_normal(key: jax.Array, index: Any, shape: tuple[int, ...]) -> jax.Array:
-    """`normal` in float32 with quantiles off by under 0.1%, at a tenth to a third of the cost.
+    """`normal` with quantiles right to 0.1%, for the steps of a walk, which need only symmetry."""
+    return _normal_from(_bits(key, index, shape), *_ROUGH)
 
-    It is exactly symmetric, which is all that the step of a random walk has to be.
-    """
-    centred = ((_bits(key, index, shape).astype(np.int32) >> 9).astype(np.float32) + 0.5) * 2.0**-22
+
+def _normal_from(bits: jax.Array, of_mantissa: Any, of_depth: Any) -> jax.Array:
+    """By multiplications alone, since XLA often fails to vectorise a loop with a logarithm."""
+    tail = ((bits >> 1).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-31
     # A float's bits are its logarithm, up to a smooth function of the mantissa.
-    bits = lax.bitcast_convert_type((1 - centred) * (1 + centred), np.int32)
-    mantissa = (bits & 0x7FFFFF).astype(np.float32) * 2.0**-23
-    depth = (0x3F800000 - bits).astype(np.float32) * 2.0**-23
-    depth -= mantissa * (1 - mantissa) * (0.4208645 - 0.1563861 * mantissa)
-    return centred * functools.reduce(lambda total, term: total * depth + term, _QUANTILE_FIT)
+    word = lax.bitcast_convert_type(tail * (2 - tail), np.int32)
+    mantissa = (word & 0x7FFFFF).astype(np.float32) * 2.0**-23
+    depth = (0x3F800000 - word).astype(np.float32) * 2.0**-23
+    depth -= mantissa * (1 - mantissa) * _polynomial(of_mantissa, mantissa)
+    return jnp.where(bits & 1, tail - 1, 1 - tail) * _polynomial(of_depth, depth / 16 - 1)
+
+
+def _polynomial(coefficients: Any, x: jax.Array) -> jax.Array:
+    return functools.reduce(lambda total, coefficient: total * x + coefficient, coefficients)

@@ -257,8 +257,8 @@ class SweepSampler(Sampler):
         notes = []
         if counts.restarted:
             notes.append(
-                f"Warm-up restarted {counts.restarted:,} of the chains from others, as they had "
-                "settled where the posterior has negligible mass."
+                f"Warm-up restarted {counts.restarted:,} of the chains from others, as they were "
+                "still where the posterior has negligible mass."
             )
         if self.settings.num_devices > 1:
             notes.append(f"method={self.settings.method!r} ran all its chains on one device.")

@@ -108,13 +108,14 @@ def test_streams_are_normal_and_independent_across_keys_steps_and_coordinates():
     assert min(stats.kstest(column, "norm").pvalue for column in columns.T[:6]) > 1e-5
 
 
-def test_quick_normals_are_close_to_the_true_quantiles_and_exactly_symmetric(monkeypatch):
-    bits = np.arange(2**23, dtype=np.uint32)[np.r_[:2000, 2000 : 2**22 : 997]] << 9
-    bits = np.concat([bits, 2**31 - 512 - bits])
-    monkeypatch.setattr(streams, "_bits", lambda *_: jnp.stack([bits, ~bits]))
-    positive, negative = jax.jit(lambda: streams.quick_normal(None, 0, ()))()
-    np.testing.assert_array_equal(positive, -negative)
-    np.testing.assert_allclose(positive, stats.norm.ppf(0.5 + (bits + 256.0) / 2**32), rtol=1e-3)
+def test_normals_are_close_to_the_true_quantiles_and_exactly_symmetric(monkeypatch):
+    tails = np.r_[:2000, np.geomspace(2000, 2**30, 5000), np.linspace(2**30, 2**31 - 1, 5000)]
+    tails = tails.astype(np.uint32)
+    monkeypatch.setattr(streams, "_bits", lambda *_: jnp.stack([2 * tails, 2 * tails + 1]))
+    both = jax.jit(lambda: (streams.normal(0, 0, (), float), streams.quick_normal(0, 0, ())))()
+    for (positive, negative), error in zip(both, (2e-5, 1e-3), strict=True):
+        np.testing.assert_array_equal(positive, -negative)
+        np.testing.assert_allclose(positive, stats.norm.isf((tails + 0.5) / 2**32), error, 1e-6)
 
 
 def noisy_walk():
