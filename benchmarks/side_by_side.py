@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from benchmarks.contestants.interface import Setup
-from benchmarks.figures import ess_per_1000_gradients, ess_per_second
+from benchmarks.figures import Figure, ess_per_1000_gradients, ess_per_second
 from benchmarks.markdown import environment_line, number, table
 from benchmarks.results import Results, Run
 from benchmarks.worker import LoadPosterior, start_workers
@@ -14,6 +14,7 @@ _HEADER = (
     *("Model", "Contestant", "Call", "Status"),
     *("Seconds", "ESS", "ESS/s", "ESS/1000 gradients", "Host GB beyond draws"),
 )
+_LATER_SPEED = Figure("Later speed", "ESS per second", ("later",), ess_per_second, is_timing=False)
 _KEY = (
     "A first call compiles, and for bayesjax includes the verdict. Memory is the peak of the whole "
     "process, libraries included, less the draws."
@@ -43,6 +44,9 @@ def page(title: str, results: Results) -> list[str]:
         groups[f"## {run.num_chains} chains of {run.num_draws} draws, {run.dtype}"].append(run)
     for heading, runs in groups.items():
         sections += [heading, table(_HEADER, map(_row, runs), num_labels=4)]
+        if ratios := _LATER_SPEED.ratios(runs):
+            listed = ", ".join(f"{model} {number(ratio, 'x')}" for model, ratio in ratios.items())
+            sections.append(f"ESS per second once compiled, over the best peer's: {listed}.")
     return sections
 
 

@@ -15,13 +15,14 @@ import jax
 import numpy as np
 
 from benchmarks import scoring
-from benchmarks.contestants import CONTESTANTS
+from benchmarks.contestants import EVERY
 from benchmarks.contestants.interface import Sampler, Setup
 from benchmarks.posteriors import Posterior
 from benchmarks.results import Kind, Run, Status
 
 # Called in the worker's process, so it must pickle: a module's function, or a partial of one.
 LoadPosterior = Callable[[], Posterior]
+_SLOWEST_AUTOCORRELATION_TIME = 20
 _COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 
 
@@ -90,10 +91,17 @@ def draw_starts(seed: int, num_chains: int, dimension: int) -> np.ndarray:
     return np.random.default_rng(seed).uniform(-2, 2, (num_chains, dimension))
 
 
+def rhat_limit(num_draws: int) -> float:
+    """`scoring.MAX_RHAT`, or for short chains what stationary but slow ones would show."""
+    return max(scoring.MAX_RHAT, math.sqrt(1 + 2 * _SLOWEST_AUTOCORRELATION_TIME / num_draws))
+
+
 def _serve(pipe: Connection, contestant: str, load: LoadPosterior, setup: Setup) -> None:
     jax.config.update("jax_enable_compilation_cache", False)
     posterior = load()
-    sampler = CONTESTANTS[contestant].build(posterior, setup)
+    sampler: Any = EVERY[contestant].build(posterior, setup)
+    if setup.precompiled:
+        sampler.compile(draw_starts(0, setup.num_chains, posterior.dimension))
     events = _listen_for_events()
     while True:
         pipe.send("ready")
@@ -138,6 +146,7 @@ def _peak_bytes() -> int:
 
 def _quality(draws: np.ndarray, posterior: Posterior) -> dict[str, Any]:
     score = scoring.score(posterior.report(draws.astype(float, copy=False)), posterior.reference)
-    status: Status = "ok" if score.counts else "disagrees" if score.converged else "not converged"
+    converged = score.rhat < rhat_limit(draws.shape[1]) and score.ess > 0
+    status: Status = "not converged" if not converged else "ok" if score.agrees else "disagrees"
     measures = {name: getattr(score, name) for name in ("ess", "rhat", "z_mean", "z_spread")}
     return {"status": status} | {name: x for name, x in measures.items() if math.isfinite(x)}

@@ -163,8 +163,8 @@ class _Batch:
     def _lanes(self, members: np.ndarray) -> Lockstep:
         (stacked, axes), settings = self._stacked, self._settings
         pairs = list(zip(stacked.constants, axes.constants, strict=True))
-        shared = tuple(constant if axis is None else None for constant, axis in pairs)
-        own = tuple(None if axis is None else constant[members] for constant, axis in pairs)
+        shared: Any = tuple(constant if axis is None else None for constant, axis in pairs)
+        own: Any = tuple(None if axis is None else constant[members] for constant, axis in pairs)
         device = None
         if settings.num_devices:
             device = jax.devices()[members[0] // self._size % settings.num_devices]

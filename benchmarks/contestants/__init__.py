@@ -48,9 +48,12 @@ CONTESTANTS = {
     "nutpie_low_rank": Contestant("nutpie", "low_rank", timed=False),
     "nutpie_diagonal": Contestant("nutpie", "diagonal", timed=False),
 }
+# These adapt across chains, so they run only where there are many.
+ENSEMBLES = {"blackjax_chees": Contestant("blackjax", "chees")}
+EVERY = CONTESTANTS | ENSEMBLES
 TIMED = tuple(name for name, contestant in CONTESTANTS.items() if contestant.timed)
 
 
 def installed(names: Iterable[str]) -> list[str]:
     """Those of `names` whose library is installed."""
-    return [name for name in names if find_spec(CONTESTANTS[name].package)]
+    return [name for name in names if find_spec(EVERY[name].package)]

@@ -36,15 +36,20 @@ class CompiledChains:
         self._setup = setup
         self._program: Any = None
 
+    def compile(self, starts: np.ndarray) -> None:
+        if self._program is None:
+            self._program = self._over_chains().lower(*self._arguments(starts, 0, 1)).compile()
+
+    def _arguments(self, starts: np.ndarray, seed: int, num_draws: int) -> tuple[Any, ...]:
+        # Keys are made inside the program: each eager JAX call would be a compile of its own.
+        seeds = np.random.SeedSequence(seed).generate_state(len(starts))
+        return starts.astype(self._setup.dtype), seeds, num_draws, self._posterior.data
+
     def sample(self, starts: np.ndarray, seed: int, num_draws: int, check: bool) -> Outcome:
         if num_draws > self._setup.max_draws:
             raise ValueError(f"There is room for {self._setup.max_draws} draws, not {num_draws}.")
-        # Keys are made inside the program: each eager JAX call would be a compile of its own.
-        seeds = np.random.SeedSequence(seed).generate_state(len(starts))
-        arguments = starts.astype(self._setup.dtype), seeds, num_draws, self._posterior.data
-        began = time.perf_counter()
-        if self._program is None:
-            self._program = self._over_chains().lower(*arguments).compile()
+        arguments, began = self._arguments(starts, seed, num_draws), time.perf_counter()
+        self.compile(starts)
         compile_seconds = time.perf_counter() - began
         chains = jax.device_get(self._program(*arguments))
         warmup_gradients = int(chains.warmup_steps.sum()) + len(starts)  # one at each start
@@ -63,5 +68,14 @@ class CompiledChains:
         def logdensity(x: jax.Array) -> jax.Array:
             return self._posterior.logdensity(x, data)
 
-        empty_draws = jnp.zeros((self._setup.max_draws, len(start)), start.dtype)
+        empty_draws = jnp.zeros(
+            (*start.shape[:-1], self._setup.max_draws, start.shape[-1]), start.dtype
+        )
         return self._run_chain(logdensity, start, jax.random.key(seed), num_draws, empty_draws)
+
+
+class CompiledEnsemble(CompiledChains):
+    """`run_chain` takes every chain's start and draws at once, and one key."""
+
+    def _over_chains(self) -> Any:
+        return jax.jit(lambda starts, seeds, *rest: self._one_chain(starts, seeds[0], *rest))

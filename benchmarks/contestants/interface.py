@@ -11,12 +11,17 @@ class Setup:
     """What stays fixed in one process.
 
     A peer's one program has room for `max_draws`. `vectorised` puts it under vmap, not pmap.
+    Without `exact_starts`, bayesjax gets the centre of the starts as `init`. `on_device` makes it
+    take its accelerator path on a CPU too. `precompiled` compiles before any run.
     """
 
     max_draws: int
     num_chains: int = 4
     dtype: str = "float64"
     vectorised: bool = False
+    exact_starts: bool = True
+    on_device: bool = False
+    precompiled: bool = False
 
 
 @dataclass(frozen=True)

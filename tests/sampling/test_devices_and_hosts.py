@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from checks import assert_quantiles
+import pytest
+from checks import assert_moments, assert_quantiles
 from scipy import stats
 
 import bayesjax as bj
@@ -36,9 +37,19 @@ if address:
         print(error)
 """
 
+BATCH_SCRIPT = """
+import sys
+import jax, numpy as np
+import bayesjax as bj
 
-def launch(path, address="", process=0):
-    command = [sys.executable, "-c", SCRIPT, path, address, str(process)]
+jax.config.update("jax_num_cpu_devices", 2)
+fits = bj.sample_many(lambda x, mu: -((x - mu) ** 2), 0.0, data=np.arange(7.0), num_devices=2)
+np.save(sys.argv[1], np.stack([fit.draws for fit in fits], axis=-1))
+"""
+
+
+def launch(path, address="", process=0, script=SCRIPT):
+    command = [sys.executable, "-c", script, path, address, str(process)]
     root = Path(bj.__file__).parents[1]
     return subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True)
 
@@ -58,6 +69,14 @@ def assert_right(fit):
     assert_quantiles(fit.draws, stats.loggamma(3))
 
 
+@pytest.mark.slow
+def test_a_batch_that_does_not_divide_among_two_devices(tmp_path):
+    finish([launch(tmp_path / "draws.npy", script=BATCH_SCRIPT)])
+    assert_moments(np.load(tmp_path / "draws.npy"), np.arange(7), 0.5**0.5)
+
+
+# The two processes below have three devices each, which 64 chains do not divide among either.
+@pytest.mark.slow
 def test_chains_that_do_not_divide_among_three_devices(tmp_path):
     finish([launch(tmp_path / "fit")])
     assert_right(bj.load(tmp_path / "fit"))
