@@ -108,6 +108,7 @@ def test_a_truncation_may_leave_some_entries_unbounded(x64):
     assert slope == pytest.approx((total(1e-6) - total(-1e-6)) / 2e-6)
 
 
+@pytest.mark.slow
 def test_a_searched_quantile_has_its_derivative(x64):
     value, slopes = jax.jit(jax.value_and_grad(lambda a, p: dist.Gamma(a).icdf(p), (0, 1)))(
         2.5, 0.9

@@ -25,7 +25,9 @@ EVERY = [case[0] for case in CONTINUOUS + DISCRETE + VECTORS] + [
 
 
 @pytest.mark.parametrize("law", EVERY, ids=label)
-@pytest.mark.parametrize("wide", [False, True], ids=["float32", "float64"])
+@pytest.mark.parametrize(
+    "wide", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["float32", "float64"]
+)
 def test_shapes_and_widths_follow_the_inputs(law, wide, x64):
     copies, dtype = law.iid(5, 4), np.float64 if wide else np.float32
     assert type(copies) is type(law) and copies.batch_shape == (5, 4, *law.batch_shape)

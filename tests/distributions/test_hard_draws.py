@@ -34,6 +34,7 @@ def test_small_gamma_draws_are_independent_across_consecutive_keys():
     assert fit_to_law(draws.reshape(-1, 4).sum(axis=1), stats.gamma(3)) > FALSE_ALARM
 
 
+@pytest.mark.slow
 def test_gamma_draws_have_the_gradient_of_their_mean():
     shapes = np.repeat([[0.4, 3.0]], 5000, axis=0)
     slopes = jax.jit(jax.grad(lambda a: dist.Gamma(a, 2).sample(0).sum()))(shapes)
