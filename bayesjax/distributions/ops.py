@@ -89,7 +89,7 @@ def times(weight: Array, value: Array) -> Array:
 
 def standardise(value: Array, loc: Array, scale: Array) -> Array:
     centred = value if is_constant(loc, 0) else value - loc
-    if in_jax(scale) and np.size(scale) >= np.size(centred):
+    if in_jax(scale):
         return centred / scale
     return times(1 / scale, centred)
 
