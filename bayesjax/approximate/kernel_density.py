@@ -111,6 +111,8 @@ def _as_given(bandwidth: Any, dimension: int) -> Array:
 def _cholesky(covariance: Array) -> Array:
     if not isinstance(covariance, np.ndarray):
         return jnp.linalg.cholesky(covariance)
+    if covariance.size == 1 and covariance[0, 0] > 0:
+        return np.sqrt(covariance)
     try:
         factor = np.linalg.cholesky(covariance)
     except np.linalg.LinAlgError:

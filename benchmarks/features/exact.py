@@ -17,23 +17,30 @@ def rows() -> Iterator[Row]:
         yield from _hmm_rows(200, 3)
         yield from _hmm_rows(100_000, 4)
         yield from _hmm_rows(10_000, 32)
-        yield from _hmm_rows(20_000, 8, is_sparse=True)
+        yield from _hmm_rows(20_000, 8, "ring")
+        yield from _hmm_rows(20_000, 8, "left-to-right")
     if find_spec("statsmodels"):
         yield from _kalman_rows(100, 2, 1)
         yield from _kalman_rows(50_000, 4, 2)
         yield from _kalman_rows(2_000, 20, 10)
 
 
-def _hmm_rows(steps: int, states: int, is_sparse: bool = False) -> Iterator[Row]:
-    """Both sides start from the symbols. hmmlearn is timed in logs and rescaled."""
+def _hmm_rows(steps: int, states: int, moves: str = "dense") -> Iterator[Row]:
+    """Both sides start from the symbols. hmmlearn is timed in logs and rescaled.
+
+    A left-to-right chain underflows, which hmmlearn does not check, so there only its logs count.
+    """
     from hmmlearn.hmm import CategoricalHMM
 
     rng = np.random.default_rng(0)
     initial, transition = np.full(states, 1 / states), rng.dirichlet(np.ones(states), states)
-    if is_sparse:
+    if moves != "dense":
         transition = 0.9 * np.eye(states) + 0.1 * np.roll(np.eye(states), 1, 1)
+    if moves == "left-to-right":
+        transition[-1] = np.eye(states)[-1]
+    ways = ("log",) if moves == "left-to-right" else ("log", "scaling")
     table, symbols = rng.dirichlet(np.ones(_SYMBOLS), states), rng.integers(_SYMBOLS, size=steps)
-    peers = [CategoricalHMM(states, implementation=way) for way in ("log", "scaling")]
+    peers = [CategoricalHMM(states, implementation=way) for way in ways]
     for peer in peers:
         peer.startprob_, peer.transmat_, peer.emissionprob_ = initial, transition, table
 
@@ -41,7 +48,7 @@ def _hmm_rows(steps: int, states: int, is_sparse: bool = False) -> Iterator[Row]
         return function(initial, transition, np.log(table).T.take(symbols, 0))
 
     np.testing.assert_allclose(ours(exact.hmm_log_likelihood), peers[0].score(symbols[:, None]))
-    size = f"{steps:,} steps, {states} states" + (", sparse" if is_sparse else "")
+    size = f"{steps:,} steps, {states} states, {moves}"
     for feature, function, method in (
         ("HMM likelihood", exact.hmm_log_likelihood, "score"),
         ("HMM forward-backward", exact.forward_backward, "score_samples"),
