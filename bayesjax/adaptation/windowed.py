@@ -36,17 +36,18 @@ def tune_in_windows(
     tunings = for_chains(jax.tree.map(jnp.asarray, tuning_for(kernel, position, options)), chains)
 
     def window(tuning: Tuning, state: Any, key: jax.Array, gain: Gain) -> Any:
-        def transition(carry: Any, step: jax.Array) -> Any:
-            noise = kernel.noise(carry[1], streams.fold(key, step))
-            *carry, row = adapt(kernel, *carry, noise, gain.at(step).astype(dtype))
-            return tuple(carry), row
+        def transition(carry: Any, step: Array) -> Any:
+            tuning, state = carry
+            noise = kernel.noise(state, streams.fold(key, step))
+            tuning, state, row = adapt(kernel, tuning, state, noise, gain.at(step).astype(dtype))
+            return (tuning, state), row
 
         return lax.scan(transition, (tuning, state), np.arange(length, dtype=np.int32))
 
     def next_window(carry: Any, inputs: Any) -> Any:
-        keys, is_settling, refits = inputs
+        (tunings, states), (keys, is_settling, refits) = carry, inputs
         run_chains = jax.vmap(window, (0, 0, 0, None))
-        (tunings, states), rows = run_chains(*carry, keys, Gain.of(is_settling))
+        (tunings, states), rows = run_chains(tunings, states, keys, Gain.of(is_settling))
         with jax.default_matmul_precision("highest"):
             tunings = lax.cond(refits, lambda: tunings.refit(rows, is_settling), lambda: tunings)
         return (tunings, states), None

@@ -16,15 +16,15 @@ LogDensity = Callable[[PyTree], jax.Array]
 T = TypeVar("T")
 
 
-@dataclass_transform(frozen_default=True)
-def pytree_dataclass(cls: type[T]) -> type[T]:
-    """A frozen dataclass whose fields are pytree children, unless marked `static`."""
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
-
-
 def static(**options: Any) -> Any:
     """A field that is part of a pytree's structure, so that changing it compiles anew."""
     return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
+def pytree_dataclass(cls: type[T]) -> type[T]:
+    """A frozen dataclass whose fields are pytree children, unless marked `static`."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
 
 def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:

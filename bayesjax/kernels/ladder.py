@@ -214,7 +214,8 @@ class Tempering(Kernel):
 
         rungs = np.arange(gaps.size + 1)
         is_cooling = exchange(replicas.is_cooling | (rungs == gaps.size))
-        after = Replicas(*map(exchange, replicas[:2]), is_cooling & (rungs > 0), ~replicas.parity)
+        positions, log_densities = map(exchange, replicas[:2])
+        after = Replicas(positions, log_densities, is_cooling & (rungs > 0), ~replicas.parity)
         return after, acceptance, is_cooling[0].astype(np.int32)
 
 

@@ -74,7 +74,7 @@ def shrink(line: Line, level: jax.Array, low: jax.Array, high: jax.Array, key: j
 
 def step_out(
     line: Line, level: jax.Array, width: jax.Array, max_steps: jax.Array, uniforms: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
+) -> tuple[Array, Array, Array]:
     """A bracket that ends below `level` or at `max_steps` widths, and the evaluations it took."""
     # Dividing the allowance at random is what keeps a bracket that hits it reversible.
     leftwards = jnp.minimum((max_steps * uniforms[1]).astype(np.int32), max_steps - 1)

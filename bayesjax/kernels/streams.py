@@ -41,7 +41,8 @@ def _folded_words(key: jax.Array, index: Any) -> tuple[jax.Array, jax.Array]:
     # Two Feistel rounds, so that no two indices of one key give the same pair.
     words = jax.random.key_data(key)
     first = words[0] ^ _mix(words[-1] + (jnp.asarray(index).astype(np.uint32) + 1) * _GOLDEN)
-    return first, words[-1] + _mix(first + _GOLDEN)
+    # Fused with the folds before it, a row of 4 or 8 numbers takes LLVM 20 seconds to compile.
+    return lax.optimization_barrier((first, words[-1] + _mix(first + _GOLDEN)))
 
 
 def fold(key: jax.Array, index: Any) -> jax.Array:

@@ -121,9 +121,7 @@ class Gibbs(Kernel):
         }
         dtype, num_silent = state.log_density.dtype, len(self.blocks) - len(infos)
         total = sum(info.acceptance for info in infos.values()) + num_silent
-        moved = functools.reduce(
-            jnp.logical_or, (i.moved for i in infos.values()), np.bool_(num_silent)
-        )
+        moved = np.True_ if num_silent else jnp.any(jnp.array([i.moved for i in infos.values()]))
         info = SweepInfo(jnp.asarray(total / len(self.blocks), dtype), moved, infos)
         state = State(position, state.log_density if known is None else known, None, info)
         return state, tuple(legs for _, legs in reports)

@@ -83,7 +83,7 @@ class AxisWalk(RandomWalk):
     def resume(self, position: PyTree, log_density: jax.Array) -> State:
         state = super().resume(position, log_density)
         by_axis = np.zeros(count_coordinates(position), log_density.dtype)
-        return state._replace(info=AxesInfo(*state.info, by_axis))
+        return state._replace(info=AxesInfo._make((*state.info, by_axis)))
 
     def noise(self, state: State, key: jax.Array) -> Trial:
         shape = (count_coordinates(state.position),)

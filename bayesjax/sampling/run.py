@@ -49,7 +49,7 @@ def run(
             keys = as_key(key)
         else:
             keys = jax.random.split(as_key(key), _count_chains(states))
-            parts = _Parts(*map(jax.vmap, parts))
+            parts = _Parts(jax.vmap(parts.noise), jax.vmap(parts.move), jax.vmap(parts.refresh))
         states, records = _run_in_blocks(parts, states, keys, count)
         by_chain = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, keys.ndim), records)
         return parts.refresh(states), by_chain
@@ -88,7 +88,7 @@ def _run_in_blocks(parts: _Parts, states: Any, keys: jax.Array, count: int) -> t
     """The last states and the records, with the draws on the first axis."""
     length = block_length(count_coordinates(getattr(states, "position", states)))
 
-    def noise_at(step: jax.Array) -> PyTree:
+    def noise_at(step: Any) -> PyTree:
         return parts.noise(states, keys, jnp.full(keys.shape, step))
 
     # Traced once, for the shapes of the records and for the loop.

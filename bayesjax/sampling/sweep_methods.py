@@ -40,7 +40,7 @@ def _by_variable(target: Target, continuous: str, discrete: str = "") -> dict[st
 class MetropolisSampler(SweepSampler):
     def make_plan(self) -> Plan:
         density, discrete = self.target.density, self.target.discrete
-        kernel = learning_walk(density, np.count_nonzero(~discrete) or 1)
+        kernel = learning_walk(density, int(np.sum(~discrete)) or 1)
         if discrete.all():
             kernel = kernels.integer_walk(density)
         elif discrete.any():

@@ -79,7 +79,10 @@ def warm_up_for(run: Window, budget: int) -> float:
     if left >= 2 * _FIRST_WINDOW:
         run(Stage(left // 2, is_settling=True))
         left -= left // 2
-    return thinning(run(Stage(left, is_settling=left < budget, refits=False))) if left else 1
+    if not left:
+        return 1
+    # A window cannot show an autocorrelation that is longer than itself.
+    return thinning(max(run(Stage(left, is_settling=left < budget, refits=False)), 1 / left))
 
 
 def thinning(rate: float) -> float:

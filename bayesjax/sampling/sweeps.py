@@ -160,9 +160,9 @@ class SweepSampler(Sampler):
         thin, length = self.counts.thin, min(draws.num_transitions, _TRIAL_DRAWS)
         if not self._may_retry or length < _SHORTEST_TRIAL or thin == self.plan.max_thin:
             return
-        self._trial = pieces = []
+        self._trial = []
         draws.advance_to(length)
-        self._trial = None
+        pieces, self._trial = self._trial, None
         positions, stats = jax.tree.map(lambda *parts: np.concat(parts, axis=1), *pieces)
         factor = sweep_schedule.thinning(self.efficiency(positions, stats, with_tails=True))
         if factor > _TOO_CLOSE:
@@ -275,5 +275,5 @@ def _as_arrays(tree: PyTree) -> Arrays:
 
 
 def _from_arrays(arrays: Arrays, like: PyTree) -> Any:
-    structure = jax.tree.structure(like)
+    structure: Any = jax.tree.structure(like)
     return structure.unflatten([arrays[f"leaf{index}"] for index in range(structure.num_leaves)])

@@ -85,6 +85,24 @@ def test_a_density_behind_a_callback_samples_in_float64():
     assert_moments(fit.draws, 1e6, 1e-3)
 
 
+def test_a_curved_posterior_gets_more_transitions_for_each_draw():
+    def banana(x):
+        return -0.5 * x[0] ** 2 - 2 * (x[1] - x[0] ** 2) ** 2
+
+    fit = bj.sample(banana, np.zeros(2), method="metropolis")
+    assert fit.converged and fit.stats["num_steps"].min() > 2 * 10
+    assert_mean(fit.draws, [0, 1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options", [{"num_chains": 48}, {"num_devices": 1}, {"dtype": np.float32}, {"num_chains": 1}]
+)
+def test_other_placements_and_widths(options):
+    fit = walk({"whiten": ROTATION * [1, 2, 3, 4], "mean": np.ones(4)}, check=False, **options)
+    assert_moments((fit.draws - 1) @ (ROTATION * [1, 2, 3, 4]).T, 0, 1)
+
+
 def test_valid_starts_are_found_or_explained():
     def gamma(x):
         return 2 * jnp.log(x) - x
@@ -123,6 +141,6 @@ def test_tempering_finds_and_weighs_a_mode_30_sd_away_in_10_dimensions(key):
 
 
 def test_tempering_with_few_round_trips_is_not_trusted():
-    options = {"method": "tempering", "num_warmup": 9, "num_draws": 10}
+    options = {"method": "tempering", "num_warmup": 0, "num_draws": 10}
     with pytest.warns(bj.ConvergenceWarning, match="round trips"):
         bj.sample(two_modes, np.zeros(10), data=np.eye(10)[0], **options)

@@ -68,6 +68,12 @@ def test_mala_accepts_by_the_hastings_ratio_of_its_gaussian_proposal():
     assert (after.position, after.info.acceptance) == pytest.approx((new, ratio))
 
 
+def test_a_distribution_serves_as_an_independent_proposal():
+    kernel = bj.kernels.independence(poisson_gamma, bj.distributions.Normal(7.0, 2.0))
+    trace = jax.jit(lambda x: bj.run(kernel, kernel.init(x), 0, 8000)[1])(7.0)
+    assert_moments(trace.position[None], 6.72727273, 1.2231405**0.5)
+
+
 def test_only_proposals_are_evaluated():
     calls = []
 
