@@ -1,5 +1,6 @@
 """The densities that SMC passes through: all that is settled, times a power of what is new."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,10 +15,10 @@ from bayesjax.errors import ModelError
 from bayesjax.kernels.base import pytree_dataclass
 from bayesjax.models.broadcasts import broadcast_warnings
 from bayesjax.models.model import Model
-from bayesjax.models.target import Target
+from bayesjax.models.target import Target, build_target
 from bayesjax.montecarlo import laws
 from bayesjax.montecarlo.proposals import is_model, target_with_prior
-from bayesjax.montecarlo.staging import Stage
+from bayesjax.montecarlo.staging import Stage, evaluate
 
 Function = Callable[[jax.Array], jax.Array]
 _LONE_NAME = "x"
@@ -128,3 +129,47 @@ def _of_lone_value(likelihood: Any, natural: Any, x: jax.Array) -> jax.Array:
 def usable_force(gradient: Array, is_discrete: Array, xp: Any = jnp) -> Array:
     """HMC is exact under any force, so where the gradient is undefined there may be none."""
     return xp.where(xp.isfinite(gradient) & ~is_discrete, gradient, 0)
+
+
+def require_same_prior(first: Target, new: Target, positions: np.ndarray) -> None:
+    shapes = [{p.name: p.shape for p in target.layout.parameters} for target in (first, new)]
+    if list(shapes[0].items()) != list(shapes[1].items()):
+        raise ModelError(
+            f"Batches must share their parameters, but the first has {shapes[0]} and this one "
+            f"{shapes[1]}. Fit all the data at once."
+        )
+    some = positions[:: max(1, len(positions) // 16)]
+    old, now = (evaluate(_describe_prior, t.log_prior, t.log_jacobian, some) for t in (first, new))
+    if not np.allclose(old, now, rtol=1e-9, equal_nan=True):
+        raise ModelError(
+            "The prior depends on data that differ in this batch. Batches must share their prior: "
+            "pass the same values for what it reads, or fit all the data at once."
+        )
+
+
+def require_no_local_variables(source: Any, target: Target) -> None:
+    """A variable for each observation would silently be shared by batches of one length."""
+    lengths = {site.shape[0] for site in target.sites if site.observed and site.shape}
+    latent = [site for site in target.sites if site.block]
+    if not any(site.num_imputed or (site.inputs and lengths & set(site.shape)) for site in latent):
+        return
+
+    def doubled(array: np.ndarray) -> np.ndarray:
+        return np.concatenate([array, array]) if array.ndim and len(array) in lengths else array
+
+    local = [site.block for site in latent if site.num_imputed]
+    arrays = target.numbers.arrays
+    data = target.numbers.rebuild({path: doubled(array) for path, array in arrays.items()})
+    with contextlib.suppress(ModelError):  # sizes that are written into the model cannot grow
+        grown = build_target(source, data=target.joint.as_given(data), gradient=False).sites
+        shapes = {site.name: site.shape for site in grown}
+        local += [site.name for site in latent if site.shape != shapes[site.name]]
+    if local:
+        raise ModelError(
+            f"Batches must share their parameters, but '{local[0]}' belongs to the observations "
+            "of one batch. Sum it out, or fit all the data at once."
+        )
+
+
+def _describe_prior(log_prior: Any, log_jacobian: Any, positions: jax.Array) -> Any:
+    return jax.vmap(log_prior)(positions), jax.vmap(log_jacobian)(positions)

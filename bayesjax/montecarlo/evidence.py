@@ -57,7 +57,7 @@ def bayes_factor(first: Any, second: Any) -> BayesFactor:
         if not getattr(result, "converged", True):
             faults.append(f"The {name} evidence cannot be trusted. {result.problems[0]}")
     seen = [_observations(result) for result in (first, second)]
-    if all(map(len, seen)) and not np.array_equal(*seen, equal_nan=True):
+    if all(map(len, seen)) and not np.array_equal(seen[0], seen[1], equal_nan=True):
         faults.append(
             f"The models saw different observations ({len(seen[0]):,} and {len(seen[1]):,} "
             "values), so their evidence does not compare. Fit both to the same data."

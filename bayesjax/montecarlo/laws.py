@@ -57,13 +57,22 @@ def count_numbers(example: PyTree) -> int:
 
 
 def normal_noise(key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
-    """Standard normal numbers by Box and Muller's method, whose operations all vectorise."""
-    radius = jnp.sqrt(-2 * jnp.log(streams.uniform(key, 0, shape, dtype)))
-    turn = (2 * streams.uniform(key, 1, shape, np.float32) - 1).astype(dtype)
-    series, square = jnp.zeros_like(turn), turn * turn
+    turns = streams.uniform(key, 1, shape, np.float32).astype(dtype)
+    return box_muller(streams.uniform(key, 0, shape, dtype), turns)
+
+
+def box_muller(radii: jax.Array, turns: jax.Array) -> jax.Array:
+    """A normal number from two uniform ones. A quarter turn more gives an independent one."""
+    quarters = 1 - abs(4 * (turns - jnp.floor(turns)) - 2)
+    return jnp.sqrt(-2 * jnp.log(radii)) * _sine(quarters)
+
+
+def _sine(quarters: jax.Array) -> jax.Array:
+    """Of an angle from -1 to 1 quarter turns. XLA's own calls a scalar library on the CPU."""
+    series, square = jnp.zeros_like(quarters), quarters * quarters
     for coefficient in _SINE:
         series = series * square + coefficient
-    return radius * turn * series
+    return quarters * series
 
 
 def draw_many(law: PyTree, key: jax.Array, count: int) -> PyTree:

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from bayesjax.montecarlo import moves
+from bayesjax.montecarlo import jumps, moves
 from bayesjax.montecarlo.bridge import Bridge, Terms
-from bayesjax.montecarlo.moves import Moving, Recipe, Tuning
+from bayesjax.montecarlo.moves import Moved, Moving, Recipe, Tuning
 from bayesjax.montecarlo.staging import batch_size, evaluate
 from bayesjax.montecarlo.tuning import Memory, Pace, fit_metric
 
 MAX_MOVES = 30
-# Moves stop when no correlation with the start is above this, or none that is still falls.
-_FORGOTTEN, _FORGOTTEN_AT_END, _STALL_MOVES, _STALL = 0.3, 0.1, 3, 0.03
+# Moves stop once every correlation with their start is low enough, or has fallen by less than
+# `_STALL` in the last few.
+_STALL_MOVES, _STALL = 3, 0.03
 _HEALTHY_ACCEPTANCE = 0.15
 
 
@@ -34,9 +35,16 @@ class Mover:
     """
 
     def __init__(
-        self, bridge: Bridge, recipe: Recipe, count: int, pool: ThreadPoolExecutor | None
+        self,
+        bridge: Bridge,
+        recipe: Recipe,
+        count: int,
+        num_moves: int | None,
+        rng: np.random.Generator,
+        pool: ThreadPoolExecutor | None,
     ) -> None:
-        self._bridge, self._recipe, self._pool = bridge, recipe, pool
+        self.recipe, self.num_moves, self.rng = recipe, num_moves, rng
+        self._bridge, self._pool = bridge, pool
         self._halves = slice(0, count - count // 2), slice(count - count // 2, count)
         copies = [[likelihood] * len(weights) for likelihood, weights in bridge.earlier]
         self._size = batch_size((bridge.log_prior, bridge.likelihood, copies), count - count // 2)
@@ -48,48 +56,54 @@ class Mover:
 
     def terms(self, positions: np.ndarray) -> Terms:
         def work(_: int, __: int, rows: np.ndarray) -> Terms:
-            return evaluate(moves.evaluate_terms, self._bridge, self._recipe, rows)
+            return evaluate(moves.evaluate_terms, self._bridge, self.recipe, rows)
 
         return self._over_batches(work, positions)
 
+    def find_modes(self, positions: np.ndarray) -> list[jumps.Clusters]:
+        """A proposal from each half, or none if the particles form one cluster."""
+        if any(self.recipe.is_discrete) or positions.shape[1] > jumps.MAX_DIMENSION:
+            return []
+        groups = jumps.split_apart(positions)
+
+        def members(group: np.ndarray, half: slice) -> np.ndarray:
+            own = group[(half.start <= group) & (group < half.stop)]
+            return positions[own if len(own) >= 2 * jumps.LEAST_MEMBERS else group]
+
+        halves = self._halves if len(groups) > 1 else ()
+        return [
+            jumps.Clusters.fitted([members(group, half) for group in groups]) for half in halves
+        ]
+
     def refresh(
-        self,
-        particles: Moving,
-        temperature: float,
-        pace: Pace,
-        rng: np.random.Generator,
-        num_moves: int | None,
-    ) -> tuple[np.ndarray, Pace, Outcome]:
-        """The positions after `num_moves`, or after as many as it takes to forget the start."""
-        if num_moves == 0:
-            return particles.position, pace, Outcome(0, np.nan, 1.0)
+        self, particles: Moving, temperature: float, enough: float, pace: Pace, modes: Any
+    ) -> tuple[Moved, Pace, Outcome]:
+        """The particles after the moves asked for, or when correlations are under `enough`."""
         bridge = replace(self._bridge, temperature=np.float64(temperature))
-        fits = [fit_metric(rows_of(particles, half), self._recipe.mask) for half in self._halves]
-        enough = _FORGOTTEN_AT_END if temperature == 1 else _FORGOTTEN
+        fits = [fit_metric(rows_of(particles, half), self.recipe.mask) for half in self._halves]
         memory, history, rates = Memory(particles), [], []
-        for _ in range(num_moves or MAX_MOVES):
-            particles, acceptance = self._move(bridge, fits[::-1], pace, particles, rng)
-            pace = pace.after(acceptance)
+        for _ in range(self.num_moves or MAX_MOVES):
+            if modes:
+                particles = self._each_half(jumps.jump, bridge, modes, particles)
+            tunings = [Tuning(*fit, *pace.steps()) for fit in fits]
+            moved = self._each_half(moves.move, bridge, tunings, particles)
+            particles, pace = moved.particles, pace.after(moved.acceptance)
             history.append(memory.correlations(particles))
-            rates.append(float(acceptance.mean()))
+            rates.append(float(np.nansum(moved.acceptance)) / len(moved.acceptance))
             is_done = history[-1] < enough
-            # Particles in far modes never forget which one they are in.
+            # Particles that cannot cross between modes never forget which one they are in.
             if len(history) > _STALL_MOVES and min(rates[-_STALL_MOVES:]) > _HEALTHY_ACCEPTANCE:
                 is_done |= history[-1 - _STALL_MOVES] - history[-1] < _STALL
-            if num_moves is None and is_done.all():
+            if self.num_moves is None and is_done.all():
                 break
         outcome = Outcome(len(rates), float(np.mean(rates)), max(float(history[-1].max()), 0.0))
-        return particles.position, pace, outcome
+        return moved, pace, outcome
 
-    def _move(
-        self, bridge: Bridge, fits: Any, pace: Pace, particles: Moving, rng: np.random.Generator
-    ) -> tuple[Moving, np.ndarray]:
-        step_size, num_steps = pace.steps()
-        tunings = [Tuning(*fit, np.float64(step_size), np.int32(num_steps)) for fit in fits]
-        keys = rng.integers(2**32, size=(len(self._batches), 2), dtype=np.uint32)
+    def _each_half(self, program: Any, bridge: Bridge, fits: Any, particles: Moving) -> Any:
+        keys = self.rng.integers(2**32, size=(len(self._batches), 2), dtype=np.uint32)
 
-        def work(index: int, side: int, rows: Moving) -> tuple[Moving, np.ndarray]:
-            return evaluate(moves.move, bridge, self._recipe, tunings[side], keys[index], rows)
+        def work(index: int, side: int, rows: Moving) -> Any:
+            return evaluate(program, bridge, self.recipe, fits[1 - side], keys[index], rows)
 
         return self._over_batches(work, particles)
 

@@ -20,7 +20,8 @@ from bayesjax.montecarlo.inputs import unwrap_key
 from bayesjax.montecarlo.staging import Sizes
 
 # Steps vary from particle to particle, so that none is stuck in a region narrower than the rest.
-_JITTER, _SHARE_OF_SMALL_STEPS, _SMALLEST = 0.15, 0.1, 0.03
+_JITTER, _SHARE_OF_SMALL_STEPS, _SMALLEST = 0.15, 0.05, 0.03
+_BLOCK = 16
 
 
 @jax.tree_util.register_static
@@ -50,6 +51,14 @@ class Moving(NamedTuple):
     gradient: Array
 
 
+class Moved(NamedTuple):
+    particles: Moving
+    acceptance: Array
+    """Of the move of the continuous coordinates; NaN for a path that ended outside the support."""
+    prior: tuple[Array, Array] | None
+    """Its log density and gradient, where it is all of the bridge's base."""
+
+
 def draw_prior(draw: Any, sizes: Sizes, words: jax.Array) -> jax.Array:
     return jax.vmap(draw)(laws.many_keys(unwrap_key(words), sizes[0]))
 
@@ -66,15 +75,21 @@ def evaluate_terms(bridge: Bridge, recipe: Recipe, positions: jax.Array) -> Term
 
 def move(
     bridge: Bridge, recipe: Recipe, tuning: Tuning, words: jax.Array, particles: Moving
-) -> tuple[Moving, jax.Array]:
-    """One transition of each particle, and the chance that its continuous move had."""
-    count, dtype, key = len(particles.position), particles.position.dtype, unwrap_key(words)
+) -> Moved:
+    """One transition of each particle."""
+    (count, dimension), dtype = particles.position.shape, particles.position.dtype
+    key, pairs = unwrap_key(words), (dimension + 1) // 2
     keys = laws.many_keys(streams.fold(key, 0), count)
-    spread, *uniforms = streams.uniform(key, 1, (1 + NUM_UNIFORMS, count), dtype)
-    small = _SMALLEST ** (spread / _SHARE_OF_SMALL_STEPS)
-    usual = 1 + _JITTER * (2 * (spread - _SHARE_OF_SMALL_STEPS) / (1 - _SHARE_OF_SMALL_STEPS) - 1)
-    factors = jnp.where(spread < _SHARE_OF_SMALL_STEPS, small, usual)
-    momenta = laws.normal_noise(streams.fold(key, 2), particles.position.shape, dtype)
+    spread, uniforms, radii, turns = (
+        _even_uniforms(streams.fold(key, stream), count, columns, dtype)
+        for stream, columns in enumerate((1, NUM_UNIFORMS, pairs, pairs), start=1)
+    )
+    spread = spread[:, 0] / _SHARE_OF_SMALL_STEPS
+    usual = 1 + _JITTER * (2 * (spread - 1) / (1 / _SHARE_OF_SMALL_STEPS - 1) - 1)
+    factors = jnp.where(spread < 1, jnp.exp(spread * np.log(_SMALLEST)), usual)
+    # Momenta come in pairs, so that the kinetic energy is a sum over the evenly spread radii.
+    momenta = laws.box_muller(radii[:, None], turns[:, None] + np.array([[0], [0.25]]))
+    momenta = momenta.reshape(count, -1)[:, :dimension]
 
     def one(now: Moving, key: jax.Array, factor: jax.Array, noise: Noise) -> tuple[Moving, Any]:
         if any(recipe.is_discrete):
@@ -89,7 +104,24 @@ def move(
             now = Moving(now.position, *density.value_and_grad(now.position))
         return _glide(density, tuned, now, noise)
 
-    return jax.vmap(one)(particles, keys, factors, Noise(momenta, jnp.stack(uniforms, axis=1)))
+    moved, acceptance = jax.vmap(one)(particles, keys, factors, Noise(momenta, uniforms))
+    if bridge.earlier or not recipe.uses_gradient:
+        return Moved(moved, acceptance, None)
+    return Moved(moved, acceptance, jax.vmap(jax.value_and_grad(bridge.log_prior))(moved.position))
+
+
+def _even_uniforms(key: jax.Array, count: int, columns: int, dtype: Any) -> jax.Array:
+    """Each row is exactly independent uniform numbers, but a block of rows covers (0, 1) evenly.
+
+    This is a lattice with a random shift. A move is then as exact as ever, while much of its noise
+    cancels between neighbours, and so leaves the evidence.
+    """
+    shape = (-(-count // _BLOCK), 1, columns)
+    shifts = streams.uniform(key, 0, shape, dtype)
+    strides = 2 * (streams.uniform(key, 1, shape, np.float32) * _BLOCK).astype(np.int32) + 1
+    cells = (np.arange(_BLOCK, dtype=np.int32)[:, None] * strides) & (_BLOCK - 1)
+    points = shifts - cells.astype(dtype) / _BLOCK
+    return jnp.where(points < 0, points + 1, points).reshape(-1, columns)[:count]
 
 
 @pytree_dataclass
@@ -112,7 +144,7 @@ def _glide(density: _Forced, tuning: Tuning, now: Moving, noise: Noise) -> tuple
     path = kernel.open_leg(kernel.begin(state, noise))
     path = lax.fori_loop(0, tuning.num_steps, lambda _, path: kernel.advance(state, path), path)
     state = kernel.finish(state, kernel.close_leg(path))
-    return Moving(*state[:3]), state.info.acceptance
+    return Moving(*state[:3]), jnp.where(state.info.out_of_support, np.nan, state.info.acceptance)
 
 
 def _walk(bridge: Bridge, tuning: Tuning, now: Moving, key: jax.Array) -> tuple[Moving, Any]:

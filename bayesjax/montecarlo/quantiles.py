@@ -85,7 +85,7 @@ class Grid(Quantile):
 
 @pytree_dataclass
 class _Tails:
-    """What `search_quantile` needs of a distribution."""
+    """What `search_quantile` needs. It only compares tails, so their logs are spared."""
 
     both: Callable[[jax.Array], tuple[jax.Array, jax.Array]]
     batch_shape = ()
@@ -93,10 +93,6 @@ class _Tails:
     _dtype = float
 
     def log_tails(self, value: jax.Array) -> tuple[jax.Array, jax.Array]:
-        below, above = self.at(value)
-        return jnp.log(below), jnp.log(above)
-
-    def at(self, value: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Formulas overflow far out, where the tails are as good as 0 and 1."""
         below, above = jnp.vectorize(self.both)(value)
         is_lost = jnp.isinf(value) | jnp.isnan(below + above)
@@ -112,13 +108,13 @@ class Root(Quantile):
 
     def masses(self) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The probability under `low`, over `high`, and between them."""
-        below, above = self.tails.at(jnp.asarray([self.low, self.high], float))
+        below, above = self.tails.log_tails(jnp.asarray([self.low, self.high], float))
         between = jnp.where(below[0] < 0.5, below[1] - below[0], above[0] - above[1])
         return below[0], above[1], between
 
     def invert(self, probs: jax.Array) -> jax.Array:
         under, over, between = self.masses()
-        targets = jnp.log(under + probs * between), jnp.log(over + (1 - probs) * between)
+        targets = under + probs * between, over + (1 - probs) * between
         root = search_quantile(*lax.stop_gradient((self.tails, *targets)))
         root = jnp.where(abs(root) < np.finfo(root.dtype).tiny, 0, root)
         root = jnp.clip(root, self.low, self.high)

@@ -18,7 +18,13 @@ from bayesjax.models.failures import not_differentiable
 from bayesjax.models.precision import FLOAT64, computing_in
 from bayesjax.models.target import Target
 from bayesjax.montecarlo import inputs, moves, tempering
-from bayesjax.montecarlo.bridge import Batch, Bridge, read_batch
+from bayesjax.montecarlo.bridge import (
+    Batch,
+    Bridge,
+    read_batch,
+    require_no_local_variables,
+    require_same_prior,
+)
 from bayesjax.montecarlo.mover import Mover
 from bayesjax.montecarlo.moves import Recipe
 from bayesjax.montecarlo.resampling import Resampler
@@ -29,6 +35,7 @@ from bayesjax.montecarlo.tuning import Pace
 
 MAX_DISCRETE = 200
 MIN_ESS, MAX_ERROR = 100, 0.5
+_PARTICLES, _SECOND_RUN_FACTOR = 4000, 4
 _MIN_PARTICLES, _NUM_RUNS, _COPIES_IN_MEMORY = 16, 4, 8
 
 
@@ -88,7 +95,8 @@ class Particles(Judged):
     def update(self, data: Any) -> "Particles":
         """The posterior after one more batch, independent of the others given the parameters."""
         batch = read_batch(self._source, self._prior, data)
-        _require_same_prior(self._batches[0].target, batch.target, self._population.positions)
+        require_no_local_variables(self._source, batch.target)
+        require_same_prior(self._batches[0].target, batch.target, self._population.positions)
         return announced(_advance(replace(self, _batches=(*self._batches, batch))))
 
     @cached_property
@@ -142,9 +150,9 @@ def smc(
     *,
     data: Any = None,
     key: Any = 0,
-    num_particles: int = 4000,
+    num_particles: int | None = None,
     temperatures: Sequence[float] | None = None,
-    target_ess: float = 0.7,
+    target_ess: float = 0.85,
     num_moves: int | None = None,
     resampling: str = "systematic",
     method: str = "auto",
@@ -154,6 +162,7 @@ def smc(
     Args:
         model: A `Model`, or `log_likelihood(params)`, or `log_likelihood(params, data)`.
         prior: With a log likelihood: a distribution, a dict of named ones, or a `Model`.
+        num_particles: By default 4000, and four times that in a second run if the first fails.
         temperatures: Rising powers that end at 1; `[1]` is one step from the prior. By default
             each is the highest that keeps `target_ess`, a share of the particles.
         num_moves: At each stage. By default, until the particles have forgotten where they were.
@@ -161,7 +170,8 @@ def smc(
         method: Of the continuous moves: "hmc" or "random_walk". "auto" is HMC if JAX can
             differentiate the model.
     """
-    count = whole_number("num_particles", num_particles, _MIN_PARTICLES)
+    count = _PARTICLES if num_particles is None else num_particles
+    count = whole_number("num_particles", count, _MIN_PARTICLES)
     schedule = Schedule(
         _checked_temperatures(temperatures),
         in_range("target_ess", target_ess, 0.01, 0.99, "a share from 0.01 to 0.99"),
@@ -172,14 +182,26 @@ def smc(
     if inputs.is_traced((words, data, prior)):
         raise ModelError("bj.smc decides its stages as it goes, so call it outside jit and vmap.")
     batch = read_batch(model, prior, data)
-    target, recipe = batch.target, _choose_recipe(batch, method)
-    numbers = _COPIES_IN_MEMORY * count * target.dimension
+    setup = (model, prior, (batch,), _choose_recipe(batch, method))
+    result = _from_prior(setup, schedule, words)
+    is_automatic = num_particles is None and temperatures is None and num_moves is None
+    if is_automatic and not result.converged and not batch.warnings:
+        larger = Resampler(resampling, _SECOND_RUN_FACTOR * count)
+        result = _from_prior(setup, replace(schedule, resampler=larger), ~words)
+    return announced(result)
+
+
+def _from_prior(
+    setup: tuple[Any, Any, tuple[Batch], Recipe], schedule: Schedule, words: np.ndarray
+) -> Particles:
+    _, _, (batch,), recipe = setup
+    count, draw = schedule.resampler.count, batch.target.draw_prior
+    numbers = _COPIES_IN_MEMORY * count * batch.target.dimension
     inputs.require_memory(f"{count:,} particles", numbers, "Lower num_particles.")
-    positions = evaluate(moves.draw_prior, target.draw_prior, Sizes((count,)), words)
+    positions = evaluate(moves.draw_prior, draw, Sizes((count,)), words)
     pace = Pace.first(recipe.uses_gradient, max(1, int(np.sum(~recipe.mask))))
     population = Population(positions, Families.dealt(count), pace)
-    start = Particles(model, prior, (batch,), recipe, schedule, population, tuple(words.tolist()))
-    return announced(_advance(start))
+    return _advance(Particles(*setup, schedule, population, tuple(words.tolist())))
 
 
 def _advance(run: Particles) -> Particles:
@@ -189,10 +211,9 @@ def _advance(run: Particles) -> Particles:
     bridge = Bridge.to_last_of(log_prior, [batch.likelihood for batch in batches])
     rng = np.random.default_rng([*run._seed, len(batches)])
     with computing_in(FLOAT64), np.errstate(all="ignore"), thread_pool() as pool:
-        mover = Mover(jax.device_put(bridge), run._recipe, count, pool)
-        population = tempering.cross(
-            run._population, mover, run._recipe, run._schedule, rng, batches[-1].gaps
-        )
+        moves_asked = run._schedule.num_moves
+        mover = Mover(jax.device_put(bridge), run._recipe, count, moves_asked, rng, pool)
+        population = tempering.cross(run._population, mover, run._schedule, batches[-1].gaps)
     return replace(run, _population=population)
 
 
@@ -239,23 +260,3 @@ def _gradient_fault(batch: Batch) -> Exception | None:
 
 
 _trace_gradient = jax.jit(jax.grad(Bridge.__call__, argnums=1))
-
-
-def _require_same_prior(first: Target, new: Target, positions: np.ndarray) -> None:
-    shapes = [{p.name: p.shape for p in target.layout.parameters} for target in (first, new)]
-    if list(shapes[0].items()) != list(shapes[1].items()):
-        raise ModelError(
-            f"Batches must share their parameters, but the first has {shapes[0]} and this one "
-            f"{shapes[1]}. Fit all the data at once."
-        )
-    some = positions[:: max(1, len(positions) // 16)]
-    old, now = (evaluate(_describe_prior, t.log_prior, t.log_jacobian, some) for t in (first, new))
-    if not np.allclose(old, now, rtol=1e-9, equal_nan=True):
-        raise ModelError(
-            "The prior depends on data that differ in this batch. Batches must share their prior: "
-            "pass the same values for what it reads, or fit all the data at once."
-        )
-
-
-def _describe_prior(log_prior: Any, log_jacobian: Any, positions: jax.Array) -> Any:
-    return jax.vmap(log_prior)(positions), jax.vmap(log_jacobian)(positions)

@@ -94,7 +94,7 @@ def _smooth(
 
     def step_back(carry: Any, t: jax.Array) -> tuple[Any, Any]:
         now = jax.tree.map(lambda leaf: leaf[t], history)
-        chosen = _choose(dynamics, now, *carry, t, streams.fold(backward_key, t))
+        chosen = _choose(dynamics, now, carry[0], carry[1], t, streams.fold(backward_key, t))
         return _follow(now, chosen)
 
     last = jax.tree.map(lambda leaf: leaf[-1], history)

@@ -2,15 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesjax.diagnostics.weights import ess_of_weights
 from bayesjax.errors import ModelError
 from bayesjax.montecarlo.bridge import Terms, usable_force
-from bayesjax.montecarlo.mover import Mover, rows_of
-from bayesjax.montecarlo.moves import Moving, Recipe
+from bayesjax.montecarlo.mover import Mover, Outcome, rows_of
+from bayesjax.montecarlo.moves import Moved, Moving, Recipe
 from bayesjax.montecarlo.resampling import Resampler
 from bayesjax.montecarlo.tuning import Pace, next_rise
 
@@ -18,6 +18,8 @@ MAX_STAGES = 2000
 _NUM_FAMILIES = 32
 # At this variance only about eight families still count, so they are dealt afresh.
 _REDEAL = 0.1
+# The correlation that a stage's moves may leave, by the share of the ESS that its weights kept.
+_CORRELATION, _LAST_CORRELATION = ((0.6, 0.85), (0.2, 0.6)), 0.1
 
 
 class Families(NamedTuple):
@@ -30,8 +32,6 @@ class Families(NamedTuple):
     labels: np.ndarray
     shares: np.ndarray
     earlier_variance: float = 0.0
-    least_variance: float = 0.0
-    """What independent particles would have given."""
 
     @classmethod
     def dealt(cls, count: int) -> "Families":
@@ -40,7 +40,7 @@ class Families(NamedTuple):
 
     @property
     def variance(self) -> float:
-        return max(self.earlier_variance + self._spread, self.least_variance)
+        return self.earlier_variance + self._spread
 
     @property
     def _spread(self) -> float:
@@ -50,14 +50,10 @@ class Families(NamedTuple):
     def after(self, weights: np.ndarray, chosen: np.ndarray) -> "Families":
         totals, sizes = (np.bincount(self.labels, w, len(self.shares)) for w in (weights, None))
         shares = self.shares * totals / np.maximum(sizes, 1)
-        least = self.least_variance + 1 / ess_of_weights(weights) - 1 / len(weights)
-        new = Families(self.labels[chosen], shares / shares.sum(), self.earlier_variance, least)
+        new = Families(self.labels[chosen], shares / shares.sum(), self.earlier_variance)
         if new._spread < _REDEAL:
             return new
-        variance = new.earlier_variance + new._spread
-        return Families.dealt(len(weights))._replace(
-            earlier_variance=variance, least_variance=least
-        )
+        return Families.dealt(len(weights))._replace(earlier_variance=new.variance)
 
 
 class Step(NamedTuple):
@@ -90,51 +86,83 @@ class Schedule:
     num_moves: int | None
     resampler: Resampler
 
+    def after(self, stage: int, temperature: float, log_likelihoods: np.ndarray) -> float:
+        if self.temperatures is not None:
+            return self.temperatures[stage]
+        rise = next_rise(log_likelihoods, 1 - temperature, self.target_ess)
+        return 1.0 if rise == 1 - temperature else temperature + rise
 
-def cross(
-    population: Population,
-    mover: Mover,
-    recipe: Recipe,
-    schedule: Schedule,
-    rng: np.random.Generator,
-    gaps: str,
-) -> Population:
+
+def cross(population: Population, mover: Mover, schedule: Schedule, gaps: str) -> Population:
     """The population at temperature 1. `gaps` is what to say of the data if nothing fits them."""
     temperature, batch = 0.0, population.steps[-1].batch + 1 if population.steps else 0
+    terms, undefined = _usable(mover.terms(population.positions), gaps)
+    population = replace(population, undefined_share=max(population.undefined_share, undefined))
     for stage in range(MAX_STAGES):
-        terms, undefined = _usable(mover.terms(population.positions), gaps)
-        if schedule.temperatures is not None:
-            warmer = schedule.temperatures[stage]
-        else:
-            rise = next_rise(terms.likelihood, 1 - temperature, schedule.target_ess)
-            warmer = 1.0 if rise == 1 - temperature else temperature + rise
+        warmer = schedule.after(stage, temperature, terms.likelihood)
+        if not _is_precise(terms, warmer - temperature, temperature):
+            terms = _usable(mover.terms(population.positions), gaps)[0]
+            warmer = schedule.after(stage, temperature, terms.likelihood)
         if warmer == temperature:
             break
-        top = terms.likelihood.max()
-        weights = np.exp((warmer - temperature) * (terms.likelihood - top))
-        gain = (warmer - temperature) * top + math.log(weights.mean())
-        chosen = schedule.resampler.choose(weights, rng.random(schedule.resampler.num_uniforms))
-        particles = rows_of(_at(warmer, population.positions, terms, recipe), chosen)
-        positions, pace, outcome = mover.refresh(
-            particles, warmer, population.pace, rng, schedule.num_moves
-        )
-        step = Step(batch, warmer, float(ess_of_weights(weights)), *outcome)
-        population = replace(
-            population,
-            positions=positions,
-            families=population.families.after(weights, chosen),
-            pace=pace,
-            log_evidence=population.log_evidence + float(gain),
-            steps=(*population.steps, step),
-            undefined_share=max(population.undefined_share, undefined),
-        )
+        population, terms = _stage(population, mover, schedule, terms, temperature, warmer, batch)
         if (temperature := warmer) == 1:
             return population
+        terms = terms or _usable(mover.terms(population.positions), gaps)[0]
     raise ModelError(
         f"Tempering stalled at a temperature of {temperature:.3g}, after {stage + 1:,} stages. The "
         "likelihood may have a pole, as a mixture does when a scale can shrink to zero. Give "
         "such a scale a prior that vanishes there, or lower target_ess."
     )
+
+
+def _stage(
+    population: Population,
+    mover: Mover,
+    schedule: Schedule,
+    terms: Terms,
+    temperature: float,
+    warmer: float,
+    batch: int,
+) -> tuple[Population, Any]:
+    """The next population, and its terms if they are known without evaluating the likelihood."""
+    top = terms.likelihood.max()
+    weights = np.exp((warmer - temperature) * (terms.likelihood - top))
+    ess = float(ess_of_weights(weights))
+    gain = (warmer - temperature) * top + math.log(weights.mean())
+    chosen = schedule.resampler.choose(weights, mover.rng.random(schedule.resampler.num_uniforms))
+    if mover.num_moves == 0:
+        positions, known = population.positions[chosen], rows_of(terms, chosen)
+        pace, outcome = population.pace, Outcome(0, np.nan, 1.0)
+    else:
+        particles = rows_of(_at(warmer, population.positions, terms, mover.recipe), chosen)
+        modes = mover.find_modes(population.positions)
+        enough = _LAST_CORRELATION if warmer == 1 else np.interp(ess / len(weights), *_CORRELATION)
+        moved, pace, outcome = mover.refresh(particles, warmer, enough, population.pace, modes)
+        positions, known = moved.particles.position, _taken_apart(moved, warmer)
+    return replace(
+        population,
+        positions=positions,
+        families=population.families.after(weights, chosen),
+        pace=pace,
+        log_evidence=population.log_evidence + float(gain),
+        steps=(*population.steps, Step(batch, warmer, ess, *outcome)),
+    ), known
+
+
+def _taken_apart(moved: Moved, temperature: float) -> Terms | None:
+    """The likelihood is what the prior leaves of the density. That saves a gradient a stage."""
+    if moved.prior is None:
+        return None
+    (_, log_density, force), (base, slope) = moved.particles, moved.prior
+    # No force stands for an undefined gradient, which stays so at every temperature.
+    gradient = np.where(force == 0, np.nan, (force - slope) / temperature)
+    return Terms(base, (log_density - base) / temperature, slope, gradient)
+
+
+def _is_precise(terms: Terms, rise: float, temperature: float) -> bool:
+    """Whether the rounding of `_taken_apart` stays out of the weights."""
+    return temperature == 0 or rise * (1 + np.abs(terms.base).max()) < 1e8 * temperature
 
 
 def _usable(terms: Terms, gaps: str) -> tuple[Terms, float]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesjax.adaptation.fisher import Spectrum, fit_scale, fit_spectrum
+from bayesjax.adaptation.fisher import fit_scale, fit_spectrum
 from bayesjax.adaptation.forms import choose_form
 from bayesjax.diagnostics.weights import ess_of_weights
 from bayesjax.kernels.metrics import Metric
@@ -18,7 +18,10 @@ _ROWS, _ROWS_PER_COORDINATE, _WATCHED_ROWS = 256, 8, 1000
 # A particle this many robust standard deviations out has its pull on an estimate cut back.
 _FAR = 6.0
 _WEAKEST_STRETCH = 0.15
-_HMC_ACCEPTANCE, _WALK_ACCEPTANCE, _STUCK_SHARE = 0.7, 0.3, 0.08
+# By the steps in a path. Rejections undo the even spread of momenta, so while paths are short it
+# pays to have few.
+_HMC_ACCEPTANCE = (3, 16), (0.95, 0.75)
+_WALK_ACCEPTANCE, _STUCK_SHARE, _SHARE_INSIDE = 0.3, 0.08, 0.6
 
 
 def next_rise(log_likelihoods: np.ndarray, room: float, target: float) -> float:
@@ -70,12 +73,9 @@ def fit_metric(particles: Moving, is_discrete: np.ndarray) -> tuple[Metric, np.n
     scale = fit_scale(positions, gradients, deviation, 2 * deviation, unknown)
     form = choose_form("auto", dimension)
     capacity = min(form.capacity, dimension) if len(rows) > 2 * dimension > 2 else 0
-    spectrum: Spectrum = fit_spectrum(positions, gradients, scale, capacity)
-    spectrum = spectrum.keeping(np.abs(np.log(spectrum.stretch)) > _WEAKEST_STRETCH)
-    if not form.is_dense:
-        stretch = spectrum.stretch
-        order = np.argsort(stretch == 1, stable=True)
-        spectrum = Spectrum(scale, spectrum.directions[order], stretch[order])
+    spectrum = fit_spectrum(positions, gradients, scale, capacity)
+    if not form.is_dense:  # directions are paid for, and the strongest come first
+        spectrum = spectrum.keeping(np.abs(np.log(spectrum.stretch)) > _WEAKEST_STRETCH)
     metric = form.metric(spectrum._replace(scale=np.where(is_discrete, 0, scale)))
     return metric, np.maximum(2 * spread[:dimension][is_discrete] - 1, 0.5)
 
@@ -91,11 +91,12 @@ def _gaussian_gradients(positions: np.ndarray, deviation: np.ndarray) -> np.ndar
 
 
 class Pace(NamedTuple):
-    """The step that the acceptance so far calls for."""
+    """The step, and for HMC the angle of a whole path, that the acceptance so far calls for."""
 
     step: float
     uses_gradient: bool
     dimension: int
+    angle: float = _QUARTER_TURN
 
     @classmethod
     def first(cls, uses_gradient: bool, dimension: int) -> "Pace":
@@ -103,23 +104,28 @@ class Pace(NamedTuple):
         return cls(step, uses_gradient, dimension)
 
     def steps(self) -> tuple[float, int]:
-        """The size and number for one move. HMC turns by a quarter, to a nearly fresh draw."""
+        """The size and number for one move. A quarter turn of HMC gives a nearly fresh draw."""
         if not self.uses_gradient:
             return self.step, 2 + 2 * self.dimension
-        count = min(math.ceil(_QUARTER_TURN / self.step - 0.2), MAX_STEPS)
-        return min(_QUARTER_TURN / count, self.step / 0.8), count
+        count = min(math.ceil(self.angle / self.step - 0.2), MAX_STEPS)
+        return min(self.angle / count, self.step / 0.8), count
 
     def after(self, acceptance: np.ndarray) -> "Pace":
-        mean = float(acceptance.mean())
+        """NaN marks a path that met a wall, which calls for shorter paths, not finer ones."""
         if not self.uses_gradient:
-            return self._replace(step=self.step * math.exp(3 * (mean - _WALK_ACCEPTANCE)))
-        factor = min(((1 - _HMC_ACCEPTANCE) / max(1 - mean, 1e-3)) ** 0.5, 1.3)
+            gain = math.exp(3 * (acceptance.mean() - _WALK_ACCEPTANCE))
+            return self._replace(step=self.step * gain)
+        inside = acceptance[~np.isnan(acceptance)]
+        angle = self.angle * math.exp(2 * (len(inside) / len(acceptance) - _SHARE_INSIDE))
+        angle = min(max(angle, 1e-12), _QUARTER_TURN)
+        if not len(inside):
+            return self._replace(step=min(self.step, angle), angle=angle)
+        wanted = np.interp(self.steps()[1], *_HMC_ACCEPTANCE)
+        factor = min(((1 - wanted) / max(1 - inside.mean(), 1e-3)) ** 0.5, 1.3)
         # A fair mean can hide a narrow region, such as one mode, where nothing moves.
-        stuck = float(np.mean(acceptance < 1e-6))
+        stuck = float(np.mean(inside < 1e-6))
         factor = min(factor, 1 + _STUCK_SHARE - stuck) if stuck > _STUCK_SHARE else factor
-        return self._replace(
-            step=float(np.clip(self.step * max(factor, 0.25), 1e-12, _QUARTER_TURN))
-        )
+        return self._replace(step=float(np.clip(self.step * factor, 1e-12, angle)), angle=angle)
 
 
 class Memory:
