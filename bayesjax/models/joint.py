@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -38,6 +38,7 @@ class Joint:
         discrete: The names of the blocks of `x` that hold whole numbers.
         has_prior: Whether `terms` tells the prior from the likelihood.
         draw_prior: `(data, key) -> x`, or None if the prior cannot be drawn from.
+        dims, coords: The model's own names for the axes of its variables, and labels for those.
     """
 
     layout: Layout
@@ -48,6 +49,8 @@ class Joint:
     sites: tuple[Any, ...] = ()
     has_prior = True
     draw_prior: Callable[[Any, jax.Array], jax.Array] | None = None
+    dims: Mapping[str, Any] = {}
+    coords: Mapping[str, Any] = {}
 
     def terms(self, data: Any, x: jax.Array) -> Terms:
         """Every part of the density. What a caller does not use is dropped from its program."""

@@ -123,27 +123,27 @@ class Target:
 
     @cached_property
     def log_jacobian(self) -> Lifted:
-        return self._part("log_jacobian")
+        return self.part("log_jacobian")
 
     @cached_property
     def natural(self) -> Lifted:
         """The named values on the natural scale, with any derived ones."""
-        return self._part("natural")
+        return self.part("natural")
 
     @cached_property
     def log_prior(self) -> Lifted | None:
         """The log prior, Jacobian included."""
-        return self._part("log_prior")
+        return self.part("log_prior")
 
     @cached_property
     def log_likelihood(self) -> Lifted | None:
         """The rest of the log density, free terms included."""
-        return self._part("log_likelihood")
+        return self.part("log_likelihood")
 
     @cached_property
     def pointwise(self) -> Lifted | None:
         """The terms of each observed variable. A masked one gives its seen terms, in a vector."""
-        every_term = self._part("pointwise")
+        every_term = self.part("pointwise")
         if not any(map(np.ma.is_masked, self.observed.values())):
             return every_term
 
@@ -214,7 +214,8 @@ class Target:
                 method, function, self.numbers, example, width, concrete=concrete
             )
 
-    def _part(self, name: str) -> Any:
+    def part(self, name: str) -> Any:
+        """The function behind one entry of `Joint.parts`, or None. It needs no new trace."""
         whole = self.trace.whole
         _, positions = jax.tree.unflatten(whole.outputs, range(whole.outputs.num_leaves))
         if name not in positions:
