@@ -5,6 +5,7 @@ from bayesjax.adaptation.warmup import warmup
 from bayesjax.distributions import constraints
 from bayesjax.errors import ConvergenceWarning, ModelError
 from bayesjax.kernels import metrics
+from bayesjax.models import Factor, Model
 from bayesjax.sampling.fit import Fit
 from bayesjax.sampling.loading import load
 from bayesjax.sampling.many import sample_many
@@ -13,7 +14,9 @@ from bayesjax.sampling.sample import sample
 
 __all__ = [
     "ConvergenceWarning",
+    "Factor",
     "Fit",
+    "Model",
     "ModelError",
     "constraints",
     "diagnostics",

@@ -8,6 +8,7 @@ from bayesjax.adaptation import approach
 from bayesjax.adaptation.window import Window
 
 _NEGLIGIBLE_LOG_MASS = math.log(1e4)
+_STEADY_PULL = 4.0
 
 
 def lagging(window: Window) -> np.ndarray:
@@ -16,6 +17,12 @@ def lagging(window: Window) -> np.ndarray:
     top = np.quantile(heights, 0.9, method="higher")
     # Under a hierarchical prior, each unit of log scale moves the log density by about d.
     return heights < top - 6 - window.position.shape[-1]
+
+
+def at_rest(history: Window) -> np.ndarray:
+    """Which chains are in a mode: on a slope, some gradient keeps its sign."""
+    gradient = history.gradient
+    return (np.abs(gradient.mean(axis=1)) <= _STEADY_PULL * gradient.std(axis=1)).all(axis=-1)
 
 
 def negligible(history: Window, scale: np.ndarray, capacity: int) -> np.ndarray:

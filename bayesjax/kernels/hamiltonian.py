@@ -19,6 +19,7 @@ from bayesjax.kernels.metrics import Metric
 from bayesjax.kernels.noise import NUM_UNIFORMS, Noise
 
 MAX_ENERGY_ERROR = 1000.0
+_WITHIN_REACH = 25.0
 
 
 class Draw(NamedTuple):
@@ -161,7 +162,7 @@ class Hamiltonian(Kernel):
         draw, moved, acceptance, log_density, energy, hit_max_steps = self.choose(path)
         out_of_support = ~jnp.isfinite(log_density)
         # A NaN gradient far down a divergent path is overflow, not a fault of the model.
-        nan_gradient = jnp.isnan(energy) & (-log_density - path.origin.energy < MAX_ENERGY_ERROR)
+        nan_gradient = jnp.isnan(energy) & (-log_density - path.origin.energy < _WITHIN_REACH)
         info = Info(
             acceptance=acceptance,
             moved=moved,

@@ -11,6 +11,7 @@ from bayesjax.adaptation.step_size import Reflex
 from bayesjax.cores import usable_cores
 from bayesjax.kernels.base import State
 from bayesjax.kernels.hmc import HMC
+from bayesjax.kernels.warps import Located, Warped, images, outwards, warp_of
 from bayesjax.sampling import starts, trial
 from bayesjax.sampling.chains import Chains, with_float_width
 from bayesjax.sampling.on_devices import OnDevices
@@ -130,6 +131,10 @@ class GradientSampler(Sampler):
         self._chains.advance(self._kernel, rows)
         if self._watch is not None:
             self._watch.add(rows)
+        if warp := warp_of(self._kernel):
+            found = images(warp, positions)
+            positions[...] = found[0].position
+            rows.column("log_density")[...] -= sum(image.log_jacobian for image in found)
         return {"log_density": rows.column("log_density"), **rows.info()._asdict()}
 
     def snapshot(self) -> Arrays:
@@ -148,13 +153,14 @@ class GradientSampler(Sampler):
     def report(self) -> Report:
         kernel, restarted = self._kernel, self._restarted
         name = "HMC" if isinstance(kernel, HMC) else "NUTS"
+        description = f"HMC, {kernel.num_steps:.0f}-step paths" if isinstance(kernel, HMC) else name
         note = (
             f"Warm-up restarted {restarted:,} chain{'s' * (restarted > 1)} that had "
             "settled where the posterior has negligible mass, each from another chain."
         )
         is_nested = self._has_clones and self.settings.num_chains % self._num_scouts == 0
         return Report(
-            f"HMC, {kernel.num_steps:.0f}-step paths" if isinstance(kernel, HMC) else name,
+            description + ", with a funnel straightened" * bool(warp_of(kernel)),
             {parameter.name: name for parameter in self.target.layout.parameters},
             self._num_warmup,
             self._chains.num_gradients,
@@ -165,4 +171,7 @@ class GradientSampler(Sampler):
     def parts(self) -> tuple[Any, Any]:
         last = self._chains.current
         states = State(last.position, last.column("log_density"), last.gradient, last.info())
+        if warp := warp_of(self._kernel):
+            outer = State(*outwards(warp, Located(*states[:3])), states.info)
+            return Warped(self.target.density, self._kernel), outer
         return self._kernel, states

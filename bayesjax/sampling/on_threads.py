@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesjax.adaptation.step_size import Reflex
 from bayesjax.kernels.hamiltonian import Hamiltonian
+from bayesjax.kernels.warps import warp_of
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.precision import computing_in
 from bayesjax.sampling.block import NUM_CONTROLS, run_block
@@ -43,7 +44,7 @@ class OnThreads:
         self._groups = [slice(start, start + size) for start in range(0, self._count, size)]
         self._num_lanes = min(num_lanes, len(self._groups))
         self._lanes: list[Lane] = []
-        self._programs: dict[type, jax.stages.Compiled] = {}
+        self._programs: dict[tuple[type, int], jax.stages.Compiled] = {}
 
     def fill(
         self, kernel: Hamiltonian, reflex: Reflex, latest: np.ndarray, first: int, into: Row
@@ -74,9 +75,10 @@ class OnThreads:
         return int(into.column("num_steps").sum(dtype=np.float64))
 
     def _program(self, kernel: Hamiltonian) -> jax.stages.Compiled:
-        if type(kernel) not in self._programs:
+        kind = type(kernel), len(warp_of(kernel))
+        if kind not in self._programs:
             lane = self._lanes[0]
-            self._programs[type(kernel)] = compile_once(
+            self._programs[kind] = compile_once(
                 run_block,
                 lane.rows,
                 kernel,
@@ -86,7 +88,7 @@ class OnThreads:
                 compiler_options=_compiler_options(),
                 donate_argnums=(0,),
             )
-        return self._programs[type(kernel)]
+        return self._programs[kind]
 
 
 def _of_chain(kernel: Hamiltonian, chain: int) -> Hamiltonian:

@@ -1,7 +1,7 @@
 """The chains as warm-up uses them: a window at a time, within a budget, and watched for strays."""
 
 import math
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from bayesjax.adaptation.step_size import Reflex
 from bayesjax.adaptation.window import Window
 from bayesjax.errors import ModelError
 from bayesjax.kernels.hamiltonian import Hamiltonian
+from bayesjax.kernels.warps import Located, Warp, WarpedDensity, inwards, outwards
 from bayesjax.models.target import Target
 from bayesjax.sampling.chains import Chains
 from bayesjax.sampling.progress import Progress
@@ -26,6 +27,9 @@ class Scout:
     ) -> None:
         self.chains, self.target, self.form, self.budget = chains, target, form, budget
         self.restarted = 0
+        """Chains taken out of a mode. Those that were merely slow to arrive do not count."""
+        self.warp: Warp = ()
+        """The chains and their windows are in its inner coordinates."""
         self._progress = progress
         self._first_transition = chains.num_transitions
         self._too_far = _RUNAWAY[chains.dtype] + 1e3 * np.abs(target.points).max()
@@ -37,6 +41,18 @@ class Scout:
     @property
     def transitions_left(self) -> float:
         return math.inf if self.budget is None else self.budget - self.transitions_used
+
+    @property
+    def density(self) -> Any:
+        return WarpedDensity(self.target.density, self.warp) if self.warp else self.target.density
+
+    def rewarp(self, warp: Warp) -> None:
+        """Carries the chains into other coordinates."""
+        current = self.chains.current
+        views = Located(current.position, current.column("log_density"), current.gradient)
+        for view, values in zip(views, inwards(warp, outwards(self.warp, views)), strict=True):
+            view[...] = values
+        self.warp = warp
 
     def window(
         self, kernel: Hamiltonian, length: int, reflex: Reflex, step_sizes: np.ndarray | None = None
@@ -56,7 +72,7 @@ class Scout:
         lost = stragglers.negligible(history, scale, self.form.capacity)
         if lost.any():
             self.chains.copy(np.resize(np.flatnonzero(~lost), lost.sum()), np.flatnonzero(lost))
-            self.restarted += int(lost.sum())
+            self.restarted += int(np.count_nonzero(lost & stragglers.at_rest(history)))
         return lost
 
     def refuse_as_improper(self, coordinate: int) -> NoReturn:

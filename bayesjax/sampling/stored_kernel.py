@@ -1,6 +1,7 @@
 """A tuned Hamiltonian kernel as named arrays. The names are part of the stored format."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,22 @@ from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.hmc import HMC
 from bayesjax.kernels.metrics import Dense, Diagonal, LowRank
 from bayesjax.kernels.nuts import NUTS
+from bayesjax.kernels.warps import Coupling, Skew, WarpedDensity, warp_of
 
-_KINDS = {kind.__name__: kind for kind in (HMC, NUTS, Dense, Diagonal, LowRank)}
+_KINDS = {kind.__name__: kind for kind in (HMC, NUTS, Dense, Diagonal, LowRank, Coupling, Skew)}
 
 
 def kernel_arrays(kernel: Hamiltonian) -> dict[str, np.ndarray]:
-    return {**_arrays(kernel, "kernel"), **_arrays(kernel.metric, "metric")}
+    arrays = _arrays(kernel, "kernel") | _arrays(kernel.metric, "metric")
+    for index, layer in enumerate(warp_of(kernel)):
+        arrays |= _arrays(layer, f"warp-{index}")
+    return arrays
 
 
 def kernel_from(arrays: dict[str, np.ndarray], logdensity: LogDensity) -> Hamiltonian:
+    layers = itertools.takewhile(arrays.__contains__, (f"warp-{i}" for i in itertools.count()))
+    if warp := tuple(_build(arrays, layer) for layer in layers):
+        logdensity = WarpedDensity(logdensity, warp)
     return _build(arrays, "kernel", logdensity=logdensity, metric=_build(arrays, "metric"))
 
 

@@ -13,6 +13,7 @@ from bayesjax.kernels.hmc import HMC, split_hmc, with_halvings
 from bayesjax.kernels.nuts import nuts
 from bayesjax.sampling.approaching import find_typical_set
 from bayesjax.sampling.scout import Scout
+from bayesjax.sampling.straightening import Straightener
 from bayesjax.sampling.trial import Trouble
 
 # Windows are sized in draws over all chains, of which at most this many count: however many
@@ -21,7 +22,7 @@ _COUNTED_CHAINS = 8
 _FIRST_WINDOW_DRAWS, _MAX_DRAWS = 48, 4000
 _MAX_WINDOW_ENTRIES = 2**22
 _MIN_USEFUL_LENGTH = 4
-_RETUNED_EXTENSION = 1.4
+_RETUNED_EXTENSION = 1.8
 # A scale that has grown this much since the approach, and never settled, has no limit.
 _ENDLESS_GROWTH = 1e8
 # An HMC path that meets a wall is lost whole, where NUTS keeps the part before it. Without
@@ -42,6 +43,7 @@ class Tuner:
         self._previous: Window | None = None
         self._draws = 0
         self._is_settled = False
+        self._straightener = Straightener(scout)
 
     def tune(self) -> Hamiltonian:
         """The whole warm-up, from the chains' starts to a frozen kernel."""
@@ -55,7 +57,10 @@ class Tuner:
         else:
             kernel = self._settle(self._fitted(split_hmc(self._scout.target.density), step_size))
         growth = self._geometry.spectrum.scale / spectrum.scale
-        if self._scout.budget is None and not self._is_settled and growth.max() > _ENDLESS_GROWTH:
+        is_endless = (
+            not self._is_settled and not self._scout.warp and growth.max() > _ENDLESS_GROWTH
+        )
+        if self._scout.budget is None and is_endless:
             self._scout.refuse_as_improper(int(growth.argmax()))
         return kernel
 
@@ -80,6 +85,7 @@ class Tuner:
     def retune(self, kernel: Hamiltonian, trouble: Trouble) -> Hamiltonian:
         """Another kernel, after `kernel` met trouble that warm-up had not seen."""
         self._draws = min(self._draws, _MAX_DRAWS // 2)
+        self._straightener.note_trouble()
         if trouble is Trouble.HEAVY_TAILS:
             # A tree grows to suit each excursion, where a fixed path can only diffuse back.
             return self._settle_with_nuts(kernel.step_size)
@@ -107,7 +113,8 @@ class Tuner:
                 return self._settle_with_nuts(approach.FIRST_STEP_SIZE)
             is_steady = previous is not None and not readiness.is_drifting(previous, window)
             history = previous.then(window) if previous is not None and is_steady else window
-            status = self._refit_geometry(history)
+            history, status = self._refit_geometry(history, is_steady, may_go_on)
+            window = history.last(length)
             step_size = estimate_step_size(window, kernel.split, self._target, status.relief)
             proposed = self._fitted(kernel, step_size)
             step_holds = 0.6 < min(step_size, proposed.step_size) / kernel.step_size < 1.55
@@ -133,16 +140,24 @@ class Tuner:
             return False
         return min(part.info.out_of_support.mean() for part in (previous, window)) > _MAX_WALL_SHARE
 
-    def _refit_geometry(self, history: Window) -> readiness.Status:
+    def _refit_geometry(
+        self, history: Window, is_steady: bool, may_go_on: bool
+    ) -> tuple[Window, readiness.Status]:
+        """Returns `history` in the coordinates that the chains now have."""
         old = self._geometry.spectrum
         old_residual = settle.residual_under(old, history)
         self._geometry = settle.fit_geometry(history, old.scale, self._scout.form)
         self._max_steps = min(math.ceil(1.5 * self._max_steps), settle.MAX_STEPS)
-        return readiness.assess(history, old_residual, self._geometry.residual, self._draws)
+        # No later window would try out new coordinates.
+        if may_go_on:
+            history, self._geometry = self._straightener.improve(history, self._geometry, is_steady)
+        status = readiness.assess(history, old_residual, self._geometry.residual, self._draws)
+        return history, status
 
     def _fitted(self, kernel: Hamiltonian, step_size: float, extension: float = 1.0) -> Hamiltonian:
         geometry = self._geometry._replace(spread=extension * self._geometry.spread)
         step_size = np.float64(min(step_size, self._ceiling))
+        kernel = kernel.replace(logdensity=self._scout.density)
         return settle.retuned(kernel, geometry, self._scout.form, step_size, self._max_steps)
 
     def _frozen(

@@ -1,0 +1,82 @@
+"""Fitting a warp to a warm-up window."""
+
+import numpy as np
+
+from bayesjax.adaptation.funnels import fit_coupling
+from bayesjax.adaptation.window import Window
+from bayesjax.kernels.warps import (
+    NUM_LOCATION_PARENTS,
+    NUM_SCALE_PARENTS,
+    Coupling,
+    Located,
+    Skew,
+    Warp,
+    images,
+    inwards,
+    outwards,
+)
+
+_MAX_ROWS = 320
+_POWERS = (0.5, 0.65, 0.8, 1.2, 1.35, 1.5)
+# A power other than 1 must cut a coordinate's Fisher divergence by this, over √rows.
+_LEAST_GAIN = 0.5
+# A coupling may leave this share of the divergence, less a slight amount.
+_USEFUL_SHARE, _SLIGHT = 0.9, 0.1
+
+
+def rewarped(window: Window, old: Warp, new: Warp) -> Window:
+    """A window of the inner coordinates of `old`, in those of `new`."""
+    points = Located(window.position, window.log_density, window.gradient)
+    return window._replace(**inwards(new, outwards(old, points))._asdict())
+
+
+def fit_warp(window: Window, old: Warp, needs_coupling: bool) -> Warp | None:
+    """A coupling, a second for a nested hierarchy, and a skew.
+
+    It has no fewer layers than `old`, whose compiled program then serves again.
+    """
+    chosen = np.s_[:, :: -(-window.log_density.size // _MAX_ROWS)]
+    parts = (window.position[chosen], window.log_density[chosen], window.gradient[chosen])
+    points = outwards(old, Located(*(x.reshape(-1, *x.shape[2:]) for x in parts)))
+    couplings: list[Coupling] = []
+    while len(couplings) < 2 and (layer := fit_coupling(points.position, points.gradient)):
+        inner = inwards((layer,), points)
+        if not _divergence(inner).sum() < _USEFUL_SHARE * _divergence(points).sum() - _SLIGHT:
+            break
+        couplings, points = [*couplings, layer], inner
+    if needs_coupling and not couplings:
+        return None
+    spare = [_identity(points.position.shape[1])] * (max(len(old) - 1, 1) - len(couplings))
+    return (*couplings, *spare, fit_skew(points))
+
+
+def severity(warp: Warp, inner: Window) -> float:
+    """How much the log of a child's scale varies, as an sd, for the child where it varies most."""
+    slopes = (image.slope for image in images(warp, inner.position)[:-1])
+    return max(np.log(slope).std(axis=(0, 1)).max() for slope in slopes)
+
+
+def _divergence(points: Located) -> np.ndarray:
+    """Half of each coordinate's Fisher divergence from the nearest normal."""
+    position, gradient = (x - x.mean(axis=0) for x in (points.position, points.gradient))
+    return position.std(axis=0) * gradient.std(axis=0) + np.mean(position * gradient, axis=0)
+
+
+def fit_skew(points: Located) -> Skew:
+    centre, spread = np.median(points.position, axis=0), points.position.std(axis=0)
+
+    def skew(power: float | np.ndarray) -> Skew:
+        return Skew(np.stack(np.broadcast_arrays(centre, spread, power)))
+
+    linear = _divergence(points)
+    handicap = _LEAST_GAIN / np.sqrt(len(points.position)) * (1 + linear)
+    others = [_divergence(inwards((skew(power),), points)) for power in _POWERS]
+    best = np.argmin(np.nan_to_num([linear - handicap, *others]), axis=0)
+    return skew(np.array([1.0, *_POWERS])[best])
+
+
+def _identity(dimension: int) -> Coupling:
+    values = np.zeros((Coupling.NUM_VALUES, dimension))
+    values[1:3] = 1
+    parents = np.zeros((NUM_SCALE_PARENTS + NUM_LOCATION_PARENTS, dimension), np.int32)
+    return Coupling(parents, values)
