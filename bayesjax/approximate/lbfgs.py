@@ -11,6 +11,8 @@ _MEMORY = 20
 _ARRIVED = 1e-14
 _SUFFICIENT_GAIN, _SUFFICIENT_BEND = 1e-4, 0.9
 _MAX_TRIALS = 60
+# Noise or a cliff can defeat the Wolfe conditions, and a finer bracket would gain nothing.
+_FINEST_BRACKET = 0.01
 # A longer step on a log or logit scale could land on the plateau beside a bound.
 _LONGEST_BOUNDED_STEP = 4.0
 _FARTHEST, _FARTHEST_BOUNDED = 1e50, 200.0
@@ -101,6 +103,8 @@ def _search(evaluate: Evaluate, start: Point, direction: np.ndarray, longest: fl
             high = step
         if high == np.inf:
             step = min(4 * step, longest)
+        elif high - low < _FINEST_BRACKET * high:
+            break
         elif low:
             step = (low + high) / 2
         else:

@@ -16,6 +16,7 @@ from bayesjax.errors import ModelError
 
 MAX_DENSE = 4000
 MAX_ROUNDS = 30
+_MOST_ROUNDS_AT_EDGE = 6
 # Distances from the maximum in standard deviations: the aim, and enough if rounding bars more.
 _EXACT, _NEAR = 1e-5, 0.02
 # Relative errors of the curvature: the aim, and enough after a second measurement.
@@ -109,6 +110,7 @@ def find_mode(
     point = _off_symmetry(objective, start, scale)
     # A round costs about as much as the Hessian that follows it.
     max_steps = 50 + 2 * len(scale) if hessian else 500
+    rounds_at_edge = 0
     for count in range(max_rounds):
         before = point.value
         point = climb(objective, point, factor, objective.bounded, max_steps)
@@ -119,6 +121,10 @@ def find_mode(
         scale = factor = rescale(objective, point.position, scale)
         boundary = find_boundary(objective, point, scale)
         mode = Mode(point, scale, boundary)
+        is_pressing = _at_edge(objective, mode) & (point.gradient * np.sign(point.position) > 0.1)
+        rounds_at_edge += is_pressing.any()
+        if rounds_at_edge == _MOST_ROUNDS_AT_EDGE:
+            break
         if boundary.higher is not None:
             point = boundary.higher
         elif not hessian:
@@ -177,7 +183,7 @@ def _confirm(objective: Objective, mode: Mode, curvature: Curvature) -> Mode:
         slope = np.linalg.norm(mode.point.gradient * mode.scale)
         is_sharp = curvature.eigenvalues[0] > _CLEARLY_CURVED and first.is_flatter
         if slope > (_EXACT if is_sharp else _NEAR) or (first.size == np.inf and slope > 0):
-            return replace(mode, failure=_ROUGH.format(names=names))
+            return _failed(objective, mode, _ROUGH, names)
         raise ModelError(_SINGULAR.format(names=names))
     newton_step = mode.point.gradient @ factor
     if np.linalg.norm(newton_step) > _NEAR:
@@ -197,11 +203,11 @@ def _at_edge(objective: Objective, mode: Mode) -> np.ndarray:
     return is_far & ~mode.boundary.coordinates
 
 
-def _failed(objective: Objective, mode: Mode, otherwise: str) -> Mode:
+def _failed(objective: Objective, mode: Mode, otherwise: str, names: str = "") -> Mode:
     runaways = has_run_off(mode.point.position, objective.bounded) & ~objective.bounded
     if runaways.any():
         raise ModelError(_UNBOUNDED.format(names=objective.names(runaways)))
     if (edge := _at_edge(objective, mode)).any():
         return replace(mode, failure=_POLE.format(names=objective.names(edge)))
-    names = objective.names(mode.point.gradient * mode.scale)
+    names = names or objective.names(mode.point.gradient * mode.scale)
     return replace(mode, failure=otherwise.format(names=names))

@@ -134,7 +134,7 @@ def test_a_centred_hierarchy_has_no_mode_yet_has_a_variational_fit():
         "data": catalogue.load("eight_schools").data,
         "constraints": {"tau": bj.constraints.positive},
     }
-    with pytest.warns(bj.ConvergenceWarning, match="no Laplace.*keeps rising as tau nears"):
+    with pytest.warns(bj.ConvergenceWarning, match="no Laplace.*centred hierarchy"):
         fit = bj.laplace(eight_schools, **options)
     assert fit.method == "full_rank" and 1 < np.median(fit.draws["tau"]) < 10
     # The effects integrate out, which leaves two parameters for quadrature.

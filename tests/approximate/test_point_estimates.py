@@ -251,3 +251,15 @@ def test_a_costly_density_gives_the_same_answers():
     np.testing.assert_allclose(fit.mean, np.linalg.lstsq(x, y)[0], rtol=1e-8)
     np.testing.assert_allclose(fit.covariance @ x.T @ x, np.eye(40), atol=1e-6)
     assert fit.importance_log_evidence == pytest.approx(fit.log_evidence, abs=1e-5)
+
+
+@pytest.mark.parametrize("spread", [1e-12, 1e12])
+def test_an_extreme_scale_is_no_pole(spread):
+    y = spread * np.array([1.0, 2.0, 4.0, 9.0])
+    fit = mle(
+        regression,
+        {"beta": [0.0], "sigma": 1.0},
+        data={"x": np.ones((4, 1)), "y": y},
+        constraints={"sigma": POSITIVE},
+    )
+    np.testing.assert_allclose([*fit.estimate["beta"], fit.estimate["sigma"]], [y.mean(), y.std()])
