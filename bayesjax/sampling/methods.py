@@ -1,10 +1,11 @@
 """The names that `method=` takes, and the sampler behind each."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bayesjax.errors import ModelError
 from bayesjax.models.target import Target
+from bayesjax.sampling.gibbs_sampler import GibbsSampler
 from bayesjax.sampling.gradient_sampler import GradientSampler
 from bayesjax.sampling.journal import Journal
 from bayesjax.sampling.progress import Progress
@@ -17,10 +18,25 @@ class Method(NamedTuple):
     needs_gradient: bool = True
 
 
+def _by_kind(target: Target, *others: Any) -> Sampler:
+    return (GibbsSampler if target.discrete.any() else GradientSampler)(target, *others)
+
+
+def _by_gradient(target: Target, settings: Settings, *others: Any) -> Sampler:
+    if names := target.joint.discrete:
+        raise ModelError(
+            f"{', '.join(map(repr, names))} {'is' if len(names) == 1 else 'are'} discrete, and "
+            f"method={settings.method!r} needs continuous variables. Use method='auto', or sum "
+            "discrete variables out, as dist.Mixture does."
+        )
+    return GradientSampler(target, settings, *others)
+
+
 METHODS = {
-    "auto": Method(GradientSampler),
-    "hmc": Method(GradientSampler),
-    "nuts": Method(GradientSampler),
+    "auto": Method(_by_kind),
+    "hmc": Method(_by_gradient),
+    "nuts": Method(_by_gradient),
+    "gibbs": Method(GibbsSampler, needs_gradient=False),
     "metropolis": Method(MetropolisSampler, needs_gradient=False),
     "tempering": Method(TemperingSampler, needs_gradient=False),
 }
