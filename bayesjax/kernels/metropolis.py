@@ -122,7 +122,8 @@ def conform(source: str, value: PyTree, like: PyTree) -> PyTree:
         raise ModelError(f"{source} returned the shapes {found}, where {wanted} are needed.")
 
     def convert(new: Any, old: jax.Array) -> jax.Array:
-        if jnp.issubdtype(jnp.result_type(new), jnp.floating) > jnp.issubdtype(old, jnp.floating):
+        is_float = jnp.issubdtype(jnp.result_type(new), jnp.floating)
+        if is_float and not jnp.issubdtype(old.dtype, jnp.floating):
             raise ModelError(
                 f"{source} returned floats for a value that started as {old.dtype}. Start it as "
                 "a float, such as 0.0, or return integers."
