@@ -46,13 +46,14 @@ class Coupling:
 
     def at(self, inner: Array) -> Image:
         xp = namespace(inner)
-        centre, spread, floor, gain = self.values[:4]
+        centre, spread, _, gain = self.values[:4]
         exponents, weights = self._exponents, self._weights
-        u, precision, mean, mean_slope = self._conditional(inner)
-        sd, share = 1 / xp.sqrt(precision), gain * u * u / precision
+        u, precision, mean, (linear, quadratic) = self._conditional(inner)
+        sd = 1 / xp.sqrt(precision)
 
         def offset(gradient: Array) -> Array:
-            gradient = gradient * spread
+            gradient, share = gradient * spread, gain * u * u / precision
+            mean_slope = u * (linear + 2 * u * quadratic) / precision
             by_scale = gradient * (mean_slope - share * (2 * mean + sd * inner)) - share
             terms = [exponent * by_scale for exponent in exponents]
             terms += [gradient / precision * (a + u * (b + u * c)) for a, b, c in weights[1:]]
@@ -89,7 +90,7 @@ class Coupling:
             for rows in self._weights.swapaxes(0, 1)
         )
         precision = self.values[2] + self.values[3] * u * u
-        return u, precision, (a + u * (b + u * c)) / precision, u * (b + 2 * u * c) / precision
+        return u, precision, (a + u * (b + u * c)) / precision, (b, c)
 
 
 @pytree_dataclass

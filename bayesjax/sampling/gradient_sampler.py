@@ -1,5 +1,6 @@
 """HMC and NUTS as `sample` runs them: place, tune, try out, and for many chains, clone."""
 
+import itertools
 import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -11,7 +12,7 @@ from bayesjax.adaptation.step_size import Reflex
 from bayesjax.cores import usable_cores
 from bayesjax.kernels.base import State
 from bayesjax.kernels.hmc import HMC
-from bayesjax.kernels.warps import Located, Warped, images, outwards, warp_of
+from bayesjax.kernels.warps import Located, Warp, Warped, images, outwards, warp_of
 from bayesjax.sampling import starts, trial
 from bayesjax.sampling.chains import Chains, with_float_width
 from bayesjax.sampling.on_devices import OnDevices
@@ -29,6 +30,7 @@ _SCOUT_TRIAL = 200
 _PARTING_TIMES, _MIN_PARTING, _MAX_PARTING = 3, 8, 300
 _PARTING_ROUND = 32
 _LEAST_LANES = 16
+_ENTRIES_AT_ONCE = 2**14
 
 
 class GradientSampler(Sampler):
@@ -51,20 +53,22 @@ class GradientSampler(Sampler):
         dividing = (scouts for scouts in _SCOUT_COUNTS if count % scouts == 0)
         return next(dividing, _SCOUT_COUNTS[0]) if self._has_clones else count
 
-    def _new_chains(self, count: int, grouped: bool) -> Chains:
+    def _new_chains(self, count: int, stage: int) -> Chains:
         shape, dtype = (count, self.target.dimension), self.target.dtype
-        seed = [*self.settings.seed, int(grouped)]
+        seed = [*self.settings.seed, stage]
         place: OnDevices | OnThreads
         if self.settings.num_devices:
             place = OnDevices(shape, seed, self.settings.num_devices)
         else:
             num_lanes = max(_LEAST_LANES, 2 * usable_cores())
-            place = OnThreads(shape, dtype, seed, grouped, self._pool, num_lanes)
+            place = OnThreads(
+                shape, dtype, seed, self.target.density.program.work, self._pool, num_lanes
+            )
         return Chains(shape, dtype, place, self.journal)
 
     def warm_up(self) -> None:
         target, settings = self.target, self.settings
-        self._chains = self._new_chains(self._num_scouts, grouped=False)
+        self._chains = self._new_chains(self._num_scouts, stage=0)
         if settings.exact_starts:
             starts.place_exactly(self._chains, target, self._form)
         else:
@@ -94,7 +98,7 @@ class GradientSampler(Sampler):
 
     def _regroup(self, parting: int) -> None:
         scouts, count = self._chains, self.settings.num_chains
-        self._chains = chains = self._new_chains(count, grouped=True)
+        self._chains = chains = self._new_chains(count, stage=1)
         chains.rows = scouts.rows[np.arange(count) * scouts.count // count]
         chains.num_gradients = scouts.num_gradients
         for done in range(0, parting, _PARTING_ROUND):
@@ -132,9 +136,7 @@ class GradientSampler(Sampler):
         if self._watch is not None:
             self._watch.add(rows)
         if warp := warp_of(self._kernel):
-            found = images(warp, positions)
-            positions[...] = found[0].position
-            rows.column("log_density")[...] -= sum(image.log_jacobian for image in found)
+            _move_outwards(warp, positions, rows.column("log_density"))
         return {"log_density": rows.column("log_density"), **rows.info()._asdict()}
 
     def snapshot(self) -> Arrays:
@@ -144,7 +146,7 @@ class GradientSampler(Sampler):
         return {"rows": chains.rows.copy(), "counts": np.array(counts), **kernel_arrays(kernel)}
 
     def restore(self, snapshot: Arrays) -> None:
-        self._chains = chains = self._new_chains(self.settings.num_chains, grouped=self._is_many)
+        self._chains = chains = self._new_chains(self.settings.num_chains, stage=int(self._is_many))
         chains.rows = snapshot["rows"].copy()
         counts = snapshot["counts"].tolist()
         chains.num_transitions, chains.num_gradients, self._num_warmup, self._restarted = counts
@@ -175,3 +177,15 @@ class GradientSampler(Sampler):
             outer = State(*outwards(warp, Located(*states[:3])), states.info)
             return Warped(self.target.density, self._kernel), outer
         return self._kernel, states
+
+
+def _move_outwards(warp: Warp, positions: np.ndarray, log_density: np.ndarray) -> None:
+    """In place, and in pieces that stay in the cache."""
+    chains, length, dimension = positions.shape
+    across = max(_ENTRIES_AT_ONCE // (length * dimension), 1)
+    along = max(_ENTRIES_AT_ONCE // dimension, 1)
+    for chain, draw in itertools.product(range(0, chains, across), range(0, length, along)):
+        piece = np.s_[chain : chain + across, draw : draw + along]
+        found = images(warp, positions[piece])
+        positions[piece] = found[0].position
+        log_density[piece] -= sum(image.log_jacobian for image in found)

@@ -32,7 +32,8 @@ def judge_records(runs: Sequence[tuple[Record, Arrays]]) -> list[Verdict]:
 
 
 def _evidence(record: Record, draws: Arrays) -> Evidence:
-    stats = record.stats
+    stats, fixed = record.stats, record.fixed
+    draws = {name: x for name, x in draws.items() if not np.all(fixed.get(name, False))}
     entries = sum(column.size for column in (*draws.values(), *stats.values()))
     stride = max(min(math.ceil(entries / _MAX_ENTRIES), record.num_draws // _LEAST_DRAWS), 1)
     stats = {name: every(x, stride) for name, x in stats.items()}
@@ -42,7 +43,7 @@ def _evidence(record: Record, draws: Arrays) -> Evidence:
             {"": stats["log_density"]}, stats, {"": True}, record.report.num_superchains
         )
     draws = {name: every(x, stride) for name, x in draws.items()}
-    masks = {name: mask for name, mask in record.fixed.items() if name in draws}
+    masks = {name: mask for name, mask in fixed.items() if name in draws}
     return Evidence(draws, stats, masks, record.report.num_superchains)
 
 

@@ -1,5 +1,6 @@
 """Chains on a CPU: each runs alone, so none waits for another's path, and threads share them."""
 
+import math
 import threading
 from concurrent.futures import Executor
 from typing import Any
@@ -17,8 +18,9 @@ from bayesjax.sampling.lane import Lane, largest_group
 from bayesjax.sampling.rows import Row
 
 _SECONDS_WORTH_THREADS = 0.002
-# Many chains are grouped to save calls, but stay in enough groups for a large machine's cores.
-_LEAST_GROUPS = 64
+# Chains that share a metric are grouped to save calls, but stay in enough groups for a large
+# machine's cores, unless the gradient is so cheap that calls are most of the cost.
+_LEAST_GROUPS, _FEW_CHAINS, _CHEAP_WORK = 64, 8, 5000
 
 
 def _compiler_options() -> dict[str, Any]:
@@ -27,22 +29,24 @@ def _compiler_options() -> dict[str, Any]:
 
 
 class OnThreads:
-    """Chains that are `grouped` must share their metric."""
+    """`work` is the cost of a gradient, in multiply-adds."""
 
     def __init__(
         self,
         shape: tuple[int, int],
         dtype: np.dtype,
         seed: list[int],
-        grouped: bool,
+        work: float,
         pool: Executor,
         num_lanes: int,
     ) -> None:
         self._count, self._dimension = shape
         self._dtype, self._seed, self._pool = dtype, seed, pool
-        size = min(max(grouped * self._count // _LEAST_GROUPS, 1), largest_group(self._dimension))
-        self._groups = [slice(start, start + size) for start in range(0, self._count, size)]
-        self._num_lanes = min(num_lanes, len(self._groups))
+        size = self._count // _LEAST_GROUPS
+        if work < _CHEAP_WORK:
+            size = max(math.isqrt(self._count) * (self._count > _FEW_CHAINS), size)
+        self._group_size = min(max(size, 1), largest_group(self._dimension))
+        self._max_lanes = num_lanes
         self._lanes: list[Lane] = []
         self._programs: dict[tuple[type, int], jax.stages.Compiled] = {}
 
@@ -50,15 +54,19 @@ class OnThreads:
         self, kernel: Hamiltonian, reflex: Reflex, latest: np.ndarray, first: int, into: Row
     ) -> int:
         """Fills `into` from `latest`, which it updates. Returns the gradients computed."""
-        if not self._lanes:
-            self._lanes = [Lane(self._dimension, self._dtype) for _ in range(self._num_lanes)]
+        size = self._group_size if kernel.metric.scale.ndim == 1 else 1
+        groups = [slice(start, start + size) for start in range(0, self._count, size)]
+        num_lanes = min(self._max_lanes, len(groups))
+        self._lanes += [
+            Lane(self._dimension, self._dtype) for _ in range(len(self._lanes), num_lanes)
+        ]
         length, abandoned = into.scalars.shape[1], threading.Event()
         program = self._program(_of_chain(kernel, 0))
 
         def run(index: int) -> None:
             with computing_in(self._dtype):
-                for chains in self._groups[index :: self._num_lanes]:
-                    own, seed = _of_chain(kernel, chains.start), [*self._seed, chains.start]
+                for chains in groups[index::num_lanes]:
+                    own, seed = _of_chain(kernel, chains.start), [*self._seed, size, chains.start]
                     done = 0
                     while done < length and not abandoned.is_set():
                         rest = Row(*(part[chains, done:] for part in into))
@@ -66,10 +74,10 @@ class OnThreads:
                             program, own, reflex, seed, latest[chains], first + done, rest
                         )
 
-        pace = sum(lane.pace for lane in self._lanes) / self._num_lanes
+        pace = sum(lane.pace for lane in self._lanes[:num_lanes]) / num_lanes
         is_brief = length * self._count * pace < _SECONDS_WORTH_THREADS
         try:
-            list((map if is_brief else self._pool.map)(run, range(self._num_lanes)))
+            list((map if is_brief else self._pool.map)(run, range(num_lanes)))
         finally:
             abandoned.set()
         return int(into.column("num_steps").sum(dtype=np.float64))
