@@ -15,6 +15,8 @@ from bayesjax.models.precision import computing_in
 
 _ENTRIES_PER_CHUNK = 2**21
 _MOST_COMPILED_ROWS = 256
+# XLA fuses most intermediate arrays away, so its chunks can be this much longer.
+_FUSION = 8
 # Past this many entries in all, XLA's fused loops repay their compile.
 _MOST_NUMPY_ENTRIES = 1e8
 
@@ -29,17 +31,18 @@ def map_points(function: Lifted, x: np.ndarray) -> Any:
     tape = tape_of(function.program)
     in_numpy = tape.is_complete and tape.entries * len(rows) <= _MOST_NUMPY_ENTRIES
     size = max(1, _ENTRIES_PER_CHUNK // tape.entries)
+    compiled_size = max(1, min(_FUSION * _ENTRIES_PER_CHUNK // tape.entries, _MOST_COMPILED_ROWS))
     constants = list(map(shared, function.constants))
     start = 0
     while start < len(rows):
-        chunk = rows[start : start + (size if in_numpy else min(size, _MOST_COMPILED_ROWS))]
+        chunk = rows[start : start + (size if in_numpy else compiled_size)]
         if in_numpy:
             values = tape.run([*constants, chunk])
             if any(value is None for value in values):
                 in_numpy = False
                 continue
         else:
-            values = _run_compiled(function, chunk, min(size, _MOST_COMPILED_ROWS))
+            values = _run_compiled(function, chunk, compiled_size)
         for result, value in zip(results, values, strict=True):
             result[start : start + len(chunk)] = value
         start += len(chunk)
