@@ -27,6 +27,8 @@ class Case(NamedTuple):
     data: dict[str, Any]
     planted: Any = None
     """A term that is added to the log density of the fits, but not to the simulation."""
+    sets_at_once: int = 20
+    """A batch this small is fitted just as `bj.sample` would. A large one runs in lockstep."""
 
 
 def regression(planted: Any = None) -> Case:
@@ -74,6 +76,7 @@ CASES = {
     "hierarchy": hierarchy(),
     "mixture": mixture(),
     "discrete": change_point(),
+    "large_batch": regression()._replace(sets_at_once=1000),
     # Each beta has a posterior deviation near sigma / sqrt(30), and moves by about half of it.
     "planted_shift": regression(lambda beta, sigma: Factor(0.5 * 30**0.5 * beta[0] / sigma)),
     # The likelihood counts twice, so intervals are about 30% too short.
@@ -85,7 +88,7 @@ CASES = {
 
 def run(name: str, num_sets: int, key: int) -> bool:
     """Prints one case, and returns whether it came out as it should."""
-    model, data, planted = CASES[name]
+    model, data, planted, sets_at_once = CASES[name]
     fitted = model if planted is None else bj.Model(**model.variables, planted=planted)
     rate = FALSE_ALARM_RATE / sum(case.planted is None for case in CASES.values())
     start = time.perf_counter()
@@ -98,6 +101,7 @@ def run(name: str, num_sets: int, key: int) -> bool:
                 simulator=model,
                 num_sets=num_sets,
                 false_alarm_rate=rate,
+                sets_at_once=sets_at_once,
                 key=key,
             )
     except bj.ModelError as error:

@@ -9,13 +9,13 @@ from bayesjax.evaluation.replay import own_data
 from bayesjax.evaluation.streams import Arrays
 from bayesjax.models.target import Target, build_targets
 from bayesjax.models.trees import map_leaves
-from bayesjax.sampling.fit import Fit
+from bayesjax.sampling.fit import Fit, judge_fits
 from bayesjax.sampling.length import Length
 from bayesjax.sampling.many import FailedFit, fit_each
 from bayesjax.sampling.methods import find_method
 
-_OPTIONS = ("num_draws", "num_chains", "num_warmup", "method", "metric", "target_acceptance")
-_OPTIONS += ("thin", "until_ess", "max_draws", "progress")
+_OPTIONS = ["num_draws", "num_chains", "num_warmup", "method", "metric", "target_acceptance"]
+_OPTIONS += ["thin", "until_ess", "max_draws", "num_devices", "progress"]
 
 
 def fit_variants(
@@ -45,4 +45,9 @@ def fit_variants(
         dtype=template.dtype,
         gradient=find_method(options.get("method", "auto")).needs_gradient,
     )
-    return fit_each(targets, key, length, **options)
+    fits = fit_each(targets, key, length, **options)
+    # A batch returns what it has at Ctrl-C, and part of one would give a wrong score.
+    if any(isinstance(fit, FailedFit) and "was interrupted" in fit.problems[0] for fit in fits):
+        raise KeyboardInterrupt
+    judge_fits([fit for fit in fits if isinstance(fit, Fit)])
+    return fits

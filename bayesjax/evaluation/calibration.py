@@ -26,7 +26,8 @@ LIKELIHOOD = "log likelihood"
 NUM_BINS = 20
 # Ranks among 99 draws take 100 values, which fill the bins evenly.
 _RANKED_DRAWS = 99
-_SETS_AT_ONCE = 50
+# Over the data sets in a batch, whose draws are all in memory at once.
+_COORDINATES_AT_ONCE = 5000
 _MAX_FAILED_SHARE = 0.02
 _ROWS_SHOWN = 20
 
@@ -81,6 +82,7 @@ def calibrate(
     num_sets: int = 200,
     false_alarm_rate: float = 0.01,
     simulator: Model | None = None,
+    sets_at_once: int | None = None,
     key: int | jax.Array = 0,
     **options: Any,
 ) -> Calibration:
@@ -92,6 +94,7 @@ def calibrate(
         num_sets: The number of data sets. 200 reveal a bias of about 0.3 posterior deviations.
         false_alarm_rate: The most that a correct sampler fails, over all quantities together.
         simulator: A `Model` of the same variables to draw from, in place of `model`.
+        sets_at_once: The size of a batch. By default as large as memory comfortably allows.
         key: An integer or a JAX key.
         options: For the fits, such as `num_draws`, `method` and `progress`.
 
@@ -105,9 +108,12 @@ def calibrate(
     random = np.random.default_rng(np.asarray(key_words(key)))
     truths, observations = _simulate(template, count, int(random.integers(2**63)))
     ranker = _Ranker(template, truths, observations, random)
+    if sets_at_once is None:
+        sets_at_once = max(8, _COORDINATES_AT_ONCE // (template.dimension + 10))
+    step = whole_number("sets_at_once", sets_at_once, 1)
     ranks, doubtful, failures = [], 0, []
-    for start in range(0, count, _SETS_AT_ONCE):
-        part = {name: x[start : start + _SETS_AT_ONCE] for name, x in observations.items()}
+    for start in range(0, count, step):
+        part = {name: x[start : start + step] for name, x in observations.items()}
         fits = fit_variants(model, template, part, int(random.integers(2**63)), options)
         for index, fit in enumerate(fits, start):
             if isinstance(fit, FailedFit):
@@ -176,7 +182,8 @@ def _judge(
 ) -> Calibration:
     p_values = uniformity_p_values(_histograms(ranks))
     flagged = _flag(p_values, rate)
-    faults, notes = [], []
+    faults: list[str] = []
+    notes: list[str] = []
     if flagged:
         mean, outer = _describe(ranks[:, flagged[0]])
         more = f" {len(flagged)} quantities fail in all." * (len(flagged) > 1)

@@ -181,7 +181,7 @@ def _saturated_terms(name: str, law: dist.Distribution, given: Any) -> Any:
         case dist.Binomial():
             best = dist.Binomial(law.total_count, value / jnp.maximum(law.total_count, 1))
         case dist.NegativeBinomial():
-            size = law.parameters.get("concentration", law.parameters.get("total_count"))
+            size = law.concentration if "concentration" in law.parameters else law.total_count
             best = dist.GammaPoisson(size, size / mean)
         case dist.Gamma():
             best = dist.Gamma(law.concentration, law.concentration / mean)

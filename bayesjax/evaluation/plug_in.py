@@ -18,6 +18,7 @@ from bayesjax.evaluation.scores import Score
 from bayesjax.evaluation.streams import Stream
 from bayesjax.models.model import Model
 from bayesjax.models.recording import map_points
+from bayesjax.models.target import Target
 from bayesjax.sampling.fit import Fit
 
 
@@ -122,12 +123,25 @@ def _maximum(source: Any, feature: str) -> PointEstimate | np.ndarray:
     refuse_discrete(target, feature)
     target.require_unchanged()
     if not isinstance(target.source, Model):
-        return mle(target.source)
+        return _maximum_of_adapter(target)
     best = np.unravel_index(source.stats["log_density"].argmax(), source.unconstrained.shape[:2])
     start = {
         site.block: source.named_draws[site.block][best] for site in target.sites if site.block
     }
     return mle(target.source, start, data=own_data(target))
+
+
+def _maximum_of_adapter(target: Target) -> PointEstimate:
+    """An adapter reads its model afresh, and that may since have been given other data."""
+    estimate = mle(target.source)
+    both: list[Any] = [target.log_likelihood, estimate.target.log_likelihood]
+    is_same = target.dimension == estimate.target.dimension and np.isclose(
+        *(map_points(function, estimate.unconstrained) for function in both),
+        rtol=1e3 * np.finfo(both[0].width).eps,
+    )
+    if not is_same:
+        raise ModelError("The model's data have changed since it was fitted. Restore them.")
+    return estimate
 
 
 def _as_terms(values: Any, label: str) -> np.ndarray:

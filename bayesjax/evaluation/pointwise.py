@@ -137,8 +137,12 @@ def _add_densities(rows: np.ndarray, state: np.ndarray | None) -> np.ndarray:
 
 
 def _add_for_waic(rows: np.ndarray, state: np.ndarray | None) -> np.ndarray:
-    before = (None, None) if state is None else (state[:, :1], state[:, 1:])
-    return np.hstack([_add_densities(rows, before[0]), add_moments(rows, before[1])])
+    """The log of the summed densities, then the moments. It works in place, which is quicker."""
+    moments = add_moments(rows, None if state is None else state[:, 1:])
+    top = rows.max(axis=1, keepdims=True)
+    rows -= top
+    total = np.log(np.exp(rows, out=rows).sum(axis=1, keepdims=True)) + top + moments[:, :1]
+    return np.hstack([total if state is None else np.logaddexp(total, state[:, :1]), moments])
 
 
 def _add_to_tails(length: int, rows: np.ndarray, state: np.ndarray | None) -> np.ndarray:

@@ -129,7 +129,7 @@ def mean_and_variance(stream: Stream) -> tuple[np.ndarray, np.ndarray]:
 
 
 def add_moments(rows: np.ndarray, state: np.ndarray | None) -> np.ndarray:
-    """Sums are taken around the first mean, so that a large one costs no precision."""
+    """The first mean, which it subtracts from `rows` to keep precision, and two sums around it."""
     centre = rows.mean(axis=1) if state is None else state[:, 0]
     rows -= centre[:, None]
     sums = np.column_stack([rows.sum(axis=1), np.einsum("ij,ij->i", rows, rows)])

@@ -103,7 +103,7 @@ def running_quantiles(fit: Any, names: Names = None, *, probs: Any = (0.025, 0.5
             (draws[[c]], CHAIN_COLOURS[i], 0.6) for i, c in enumerate(choosing.choose_chains(draws))
         ]
         for chains, colour, width in [*lines, (draws, INK, 1.3)]:
-            values = [diagnostics.quantiles(chains[:, :end], levels) for end in ends]
+            values = [diagnostics.quantiles(chains[:, :end], levels.tolist()) for end in ends]
             axis.plot(ends, values, color=colour, lw=width)
     return canvas.finish(figure, scalars.note, choosing.chains_note(draws))
 
@@ -135,7 +135,9 @@ def _rank_map(axis: Any, draws: np.ndarray) -> Any:
     """Sorting gathers the stray chains. By the draws shown, it would give healthy ones a slant."""
     earlier, later = np.array_split(draws, 2, axis=1)
     heights = _rank_heights(later)[np.argsort(earlier.mean(axis=1))]
-    rows = [part.mean(axis=0) for part in np.array_split(heights, min(len(draws), _RANK_ROWS))]
+    # The two end chains keep a row each, so that pooling cannot hide a lone stray.
+    inner = np.array_split(heights[1:-1], min(len(draws), _RANK_ROWS) - 2)
+    rows = [heights[0], *(part.mean(axis=0) for part in inner), heights[-1]]
     places = np.linspace(0, len(draws), len(rows) + 1)
     return axis.pcolormesh(_RANK_EDGES, places, rows, cmap="RdBu_r", vmin=0, vmax=2)
 

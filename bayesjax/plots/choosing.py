@@ -34,8 +34,8 @@ def read_scalars(source: Any, names: Names, caller: str, min_draws: int = 1) -> 
     for place, keys in enumerate(zip(owners, labels, strict=True)):
         for key in set(keys):
             places.setdefault(key, []).append(place)
-    asked = [names] if isinstance(names, str) or not np.iterable(names) else names
-    wanted = list(dict.fromkeys(owners) if names is None else asked)  # type: ignore[arg-type]
+    asked: Any = [names] if isinstance(names, str) or not np.iterable(names) else names
+    wanted: list[Any] = list(dict.fromkeys(owners) if names is None else asked)
     for name in wanted:
         if not isinstance(name, str) or name not in places:
             hint = suggest_name(name, [*arrays, *labels[:1000]])

@@ -67,7 +67,7 @@ def forest(fit: Any, names: Names = None, *, prob: float = 0.95) -> Any:
     owners, labels = np.array(scalars.variables), np.array(scalars.names)
     large = _large_variables(scalars.variables)
     is_listed = ~np.isin(owners, large)
-    heights = [0.22 * min(is_listed.sum(), _LABELLED_ROWS) + 0.5] * bool(is_listed.any())
+    heights = [0.22 * min(int(is_listed.sum()), _LABELLED_ROWS) + 0.5] * bool(is_listed.any())
     heights += [1.9] * len(large)
     size = (9.0 if large else 6.5, float(np.mean(heights)))
     figure, axes = canvas.new_figure(len(heights), 1, size, height_ratios=heights)

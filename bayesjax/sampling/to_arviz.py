@@ -17,9 +17,8 @@ from bayesjax.sampling.fit import Fit
 
 Arrays = dict[str, np.ndarray]
 
-_DRAWN = ("posterior", "sample_stats", "log_likelihood", "posterior_predictive")
-_DRAWN += ("prior", "prior_predictive")
-GROUPS = (*_DRAWN, "observed_data", "constant_data")
+_LARGE = ("log_likelihood", "posterior_predictive", "prior", "prior_predictive")
+_DRAWN = ("posterior", "sample_stats", *_LARGE)
 _STAT_NAMES = {"log_density": "lp", "acceptance": "acceptance_rate", "num_steps": "n_steps"}
 _PRIOR_DRAWS = 500
 _MOST_BYTES_UNASKED = 1e9
@@ -41,7 +40,11 @@ def to_arviz(
     contents = {group: arrays for group in chosen if (arrays := makers[group]())}
     known = [*fit.named_draws, *_data_of(fit), *(n for named in contents.values() for n in named)]
     observed = fit.target.observed if fit.has_model else {}
+    if fit.has_model:
+        dims, coords = _with_own_labels(fit.target.joint, known, dims, coords)
     axes = _Axes(dims, coords, known, [n for n, x in observed.items() if np.ma.is_masked(x)])
+    if fit.has_model:
+        axes.fall_back_on(fit.target.joint.dims, fit.target.joint.coords)
     attributes = {"inference_library": "bayesjax", "sample_dims": ["chain", "draw"]}
     datasets = {}
     for group, arrays in contents.items():
@@ -50,6 +53,16 @@ def to_arviz(
     if arviz.__version__.startswith("0."):
         return arviz.InferenceData(**datasets)
     return xarray.DataTree.from_dict(datasets)
+
+
+def _with_own_labels(joint: Any, known: list[str], dims: Any, coords: Any) -> tuple[Any, Any]:
+    """The model's own `dims` and `coords`, under those that the caller gave."""
+    if not (isinstance(dims, Mapping | None) and isinstance(coords, Mapping | None)):
+        return dims, coords
+    own = {name: axes for name, axes in joint.dims.items() if name in known}
+    used = {axis for name, axes in own.items() if name not in (dims or {}) for axis in axes}
+    labels = {axis: x for axis, x in joint.coords.items() if axis in used}
+    return own | dict(dims or {}), labels | dict(coords or {})
 
 
 def _makers(fit: Fit, key: Any) -> dict[str, Callable[[], Arrays]]:
@@ -97,7 +110,7 @@ def _affordable(fit: Fit, groups: list[str]) -> list[str]:
     needed = 8 * size * fit.stats["log_density"].size
     if needed <= _MOST_BYTES_UNASKED:
         return groups
-    large = [group for group in groups if group in _DRAWN[2:]]
+    large = [group for group in groups if group in _LARGE]
     warnings.warn(
         f"to_arviz left out {', '.join(large)}: a value for every draw and observation takes "
         f"{needed / 1e9:,.1f} GB. Ask for them with groups=. bj.loo(fit) needs none of them.",
@@ -121,9 +134,15 @@ class _Axes:
         used += [f"{name}_dim_{axis}" for name in known for axis in range(8)]
         replay.choose_names("coords", self.coords, used, "an axis in `dims`")
 
+    def fall_back_on(self, dims: Mapping[str, Any], coords: Mapping[str, Any]) -> None:
+        """Those that the model itself holds, as a PyMC model does."""
+        self.dims = {**dims, **self.dims}
+        self.coords = {name: np.asarray(x) for name, x in coords.items()} | self.coords
+
     def label(self, group: str, arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
         leading = ["chain", "draw"] if group in _DRAWN else []
-        variables, coords = {}, {}
+        variables: dict[str, Any] = {}
+        coords: Arrays = {}
         for name, x in arrays.items():
             axes = leading + self._axes_of(group, name, x.shape[len(leading) :])
             for axis, size in zip(axes, x.shape, strict=True):

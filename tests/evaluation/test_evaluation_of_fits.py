@@ -340,3 +340,58 @@ def test_calibration_exposes_a_fit_that_ignores_the_data():
     with pytest.warns(bj.ConvergenceWarning, match="'log likelihood' are not uniform"):
         result = evaluation.calibrate(deaf, data={"y": Y}, simulator=MEAN, num_sets=60)
     assert result.p_values[0] > 1e-4
+
+
+@pytest.mark.parametrize(
+    ("law", "y", "best"),
+    [
+        (
+            lambda t: dist.Binomial(5, logits=t),
+            [0, 2, 5],
+            lambda y: stats.binom.logpmf(y, 5, y / 5),
+        ),
+        (lambda t: dist.Bernoulli(logits=t), [0, 1, 1], lambda y: 0 * y),
+        (
+            lambda t: dist.GammaPoisson(3, jnp.exp(t)),
+            [0, 2, 9],
+            lambda y: stats.nbinom.logpmf(y, 3, 3 / (3 + y)),
+        ),
+        (
+            lambda t: dist.Gamma(3, jnp.exp(t)),
+            [0.5, 2, 9],
+            lambda y: stats.gamma.logpdf(y, 3, scale=y / 3),
+        ),
+    ],
+)
+def test_the_saturated_model_of_each_family(law, y, best):
+    estimate = bj.approximate.mle(bj.Model(t=dist.Normal(), y=law), data={"y": y})
+    gap = evaluation.residual_deviance(estimate) - evaluation.deviance(estimate)
+    assert gap == pytest.approx(2 * best(np.array(y)).sum(), abs=1e-9)
+
+
+def test_a_gibbs_fit_of_a_discrete_variable():
+    model = bj.Model(k=dist.DiscreteUniform(0, 2), y=lambda k: dist.Normal(k, 1))
+    fit = bj.sample(model, data={"y": Y}, method="gibbs")
+    likelihoods = stats.norm.pdf(Y, np.arange(3)[:, None])
+    posterior = likelihoods.prod(axis=1) / likelihoods.prod(axis=1).sum()
+    tree = fit.to_arviz()
+    assert_mean(tree.posterior_predictive["y"], posterior @ np.arange(3))
+    assert_mean(np.exp(tree.log_likelihood["y"]), posterior @ likelihoods)
+    assert az.summary(tree).loc["k", "ess_bulk"] > 400
+    with pytest.raises(bj.ModelError, match="'k' is discrete"):
+        evaluation.dic(fit)
+
+
+@pytest.mark.slow
+def test_a_pymc_fit_is_scored_and_keeps_its_axes():
+    pm = pytest.importorskip("pymc")
+    with pm.Model(coords={"row": list("abcde")}) as model:
+        pm.Normal("y", pm.Normal("mu", 0, 2), 1, observed=pm.Data("given", Y), dims="row")
+    fit = bj.sample(bj.from_pymc(model))
+    terms = stats.norm.logpdf(Y, fit.draws["mu"][..., None])
+    np.testing.assert_allclose(fit.to_arviz().log_likelihood["y"].sel(row="b"), terms[..., 1])
+    assert bj.waic(fit).elpd == pytest.approx(bj.waic(terms).elpd)
+    assert evaluation.aic(fit).deviance == pytest.approx(14.8493853)
+    pm.set_data({"given": 2 * Y}, model)
+    with pytest.raises(bj.ModelError, match="changed since"):
+        evaluation.aic(fit)

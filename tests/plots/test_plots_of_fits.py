@@ -76,7 +76,9 @@ def test_the_one_stray_chain_of_4096_is_shown():
     lines = plots.trace({"x": draws}).axes[1].lines
     assert len(lines) == 8 and any(np.array_equal(x.get_ydata(), draws[1234]) for x in lines)
     cells = plots.rank({"x": draws}).axes[0].collections[0].get_array()
-    assert cells.shape == (100, 20) and cells[-1, -1] > 2 and cells.mean() == pytest.approx(1, 1e-3)
+    assert cells.shape == (100, 20) and cells[-1, -1] == 20
+    # The others are healthy, and show no slant. These 2000 chains give a standard error of 0.007.
+    assert cells[1:50, :10].mean() == pytest.approx(1, abs=0.035)
 
 
 def test_a_long_trace_keeps_its_spikes():
