@@ -3,7 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint bench bench-large bench-diagnostics
+.PHONY: demo test test-slow calibrate notebooks lint
+.PHONY: bench bench-features bench-many-chains bench-large bench-diagnostics
 
 demo: $(VENV)/.has-core
 	$(BIN)/python examples/eight_schools.py
@@ -15,6 +16,12 @@ test: $(VENV)/.has-test
 test-slow: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -m slow
 
+calibrate: $(VENV)/.has-core
+	$(BIN)/python -m benchmarks.calibrate $(ARGS)
+
+notebooks: $(VENV)/.has-notebooks
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter-execute notebooks/*.ipynb
+
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -22,6 +29,12 @@ lint: $(VENV)/.has-lint
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-features: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.features $(if $(JSON),--json $(JSON)) $(ARGS)
+
+bench-many-chains: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.many_chains $(ARGS)
 
 bench-large: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.large $(ARGS)
