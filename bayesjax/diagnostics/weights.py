@@ -92,6 +92,16 @@ def smooth_rows(rows: Array, relative_efficiency: float = 1.0) -> Smoothed:
     return Smoothed(rows, xp.where(xp.isnan(total[:, 0]), np.nan, k_hat))
 
 
+def pareto_k_hat(log_weights: Array) -> Array:
+    """The k-hat of `pareto_smooth`, which for one NumPy vector needs only the tail's values."""
+    length = tail_length(len(log_weights))
+    if namespace(log_weights) is jnp or log_weights.ndim > 1 or length < MIN_TAIL:
+        return pareto_smooth(log_weights).k_hat
+    tail = np.sort(np.partition(log_weights, -length - 1)[-length - 1 :]).astype(np.float64)
+    with np.errstate(all="ignore"):
+        return smooth_tail(tail[None] - tail[-1])[1][0] if np.isfinite(tail[-1]) else np.nan
+
+
 def _largest(rows: Array, count: int) -> Array:
     """The columns of each row's `count` largest values, in rising order."""
     if namespace(rows) is jnp:

@@ -12,7 +12,13 @@ import numpy as np
 from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array, PyTree, namespace
 from bayesjax.diagnostics.problems import Problem
-from bayesjax.diagnostics.weights import Smoothed, k_hat_limit, pareto_smooth, weighted_ess
+from bayesjax.diagnostics.weights import (
+    Smoothed,
+    ess_of_weights,
+    k_hat_limit,
+    pareto_k_hat,
+    pareto_smooth,
+)
 from bayesjax.errors import ModelError
 from bayesjax.kernels.base import pytree_dataclass
 from bayesjax.montecarlo import laws
@@ -51,21 +57,26 @@ class ImportanceSample(Judged):
         # A result that left a `vmap` has its problems on the leading axes.
         return namespace(self.log_weights).moveaxis(self.log_weights, -1, 0)
 
-    @property
+    @cached_property
     def k_hat(self) -> Array:
         """The Pareto shape of the largest weights. Estimates are unreliable above 0.7."""
-        return self._smoothed.k_hat
+        return pareto_k_hat(self._by_draw)
 
-    @cached_property
+    @property
     def ess(self) -> Array:
         """(Σw)² / Σw² of the raw weights."""
-        return weighted_ess(self._by_draw)
+        return self._totals[0]
 
     @property
     def log_evidence(self) -> Array:
         """The log of the mean raw weight, which estimates the target's total mass."""
+        return self._totals[1]
+
+    @cached_property
+    def _totals(self) -> tuple[Array, Array]:
         xp, top = namespace(self.log_weights), self._by_draw.max(axis=0)
-        return top + xp.log(xp.mean(xp.exp(self._by_draw - top), axis=0))
+        weights = xp.exp(self._by_draw - top)
+        return ess_of_weights(weights), top + xp.log(xp.mean(weights, axis=0))
 
     @property
     def log_evidence_se(self) -> Array:

@@ -24,8 +24,8 @@ _MAX_CLUSTERS, _TRIES = 8, 3
 # The distance between two groups' means over the sum of their standard deviations. Cutting one
 # Gaussian in half gives 1.3, and cutting off its tail up to 2.5.
 _APART = 3.0
-# In standard deviations of all the rows. It rules out most cuts at little cost.
-_LEAST_GAP = 0.2
+# In standard deviations of all the rows. The gaps in one Gaussian's tail are far smaller.
+_LEAST_GAP = 0.5
 
 
 @pytree_dataclass

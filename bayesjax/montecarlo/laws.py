@@ -90,7 +90,8 @@ def draw_many(law: PyTree, key: jax.Array, count: int) -> PyTree:
 
     leaves, structure = jax.tree.flatten(law, is_leaf=is_distribution)
     draws = [draw(member, streams.fold(key, index)) for index, member in enumerate(leaves)]
-    return jax.tree.unflatten(structure, draws)
+    # Otherwise XLA makes the draws again for each of their uses.
+    return jax.lax.optimization_barrier(jax.tree.unflatten(structure, draws))
 
 
 def noise_for(example: PyTree, key: jax.Array, count: int) -> list[tuple[jax.Array, jax.Array]]:

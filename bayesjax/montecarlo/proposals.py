@@ -25,7 +25,7 @@ class FromLaw:
 
     def draw(self, key: jax.Array, count: int) -> tuple[PyTree, jax.Array]:
         draws = laws.draw_many(self.law, key, count)
-        return draws, jax.vmap(self.log_ratio)(draws)
+        return draws, jax.lax.optimization_barrier(jax.vmap(self.log_ratio)(draws))
 
     def log_ratio(self, value: PyTree) -> jax.Array:
         return self.density(value) - (0 if self.is_prior else laws.log_prob(self.law, value))

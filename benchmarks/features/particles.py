@@ -20,8 +20,9 @@ AUTOREGRESSION = mc.StateSpaceModel(
     lambda state: dist.Normal(state, 1.0),
 )
 PRIOR_SCALE = 2.5
-# Target ESS, leapfrog steps in a path, and moves in a stage: see `blackjax_smc`.
-BLACKJAX_SETTING = (0.7, 3, 1)
+
+# BlackJAX's target ESS, leapfrog steps in a path and moves in a stage, tuned for each problem.
+Setting = tuple[float, int, int]
 
 
 def rows() -> Iterator[Row]:
@@ -31,8 +32,8 @@ def rows() -> Iterator[Row]:
         yield smoother_row(100, 1000)
         yield smoother_row(100, 20_000)
     if importlib.util.find_spec("blackjax"):
-        yield smc_row(rows=50, dimension=3, particles=4000, runs=60)
-        yield smc_row(rows=200, dimension=20, particles=1000, runs=20)
+        yield smc_row(rows=50, dimension=3, particles=4000, runs=50, setting=(0.7, 2, 2))
+        yield smc_row(rows=200, dimension=20, particles=1000, runs=16, setting=(0.7, 3, 3))
 
 
 def series(steps: int) -> np.ndarray:
@@ -119,7 +120,7 @@ def reference_evidence(prior: dist.Distribution, data: dict[str, np.ndarray]) ->
     return mc.importance(joint, proposal, 200_000, data=data).log_evidence
 
 
-def blackjax_smc(data, count: int, setting: tuple[float, int, int]) -> Callable[[int], float]:
+def blackjax_smc(data, count: int, setting: Setting) -> Callable[[int], float]:
     """One compiled loop, with HMC under the particles' covariance and paths of a quarter turn."""
     import blackjax
     from blackjax import smc
@@ -165,7 +166,7 @@ def seconds_and_error(log_evidence: Callable[[int], float], truth: float, runs: 
     return float(np.median(times)), float(np.mean((np.array(values) - truth) ** 2))
 
 
-def smc_row(rows: int, dimension: int, particles: int, runs: int) -> Row:
+def smc_row(rows: int, dimension: int, particles: int, runs: int, setting: Setting) -> Row:
     """Times are for an error of 0.05 in the log evidence, whose square falls as 1 / particles."""
     data, prior = logistic_data(rows, dimension), dist.Normal(0.0, PRIOR_SCALE).iid(dimension)
     truth = reference_evidence(prior, data)
@@ -173,7 +174,7 @@ def smc_row(rows: int, dimension: int, particles: int, runs: int) -> Row:
     def with_bayesjax(seed: int) -> float:
         return bj.smc(logistic, prior, data=data, key=seed, num_particles=particles).log_evidence
 
-    contestants = with_bayesjax, blackjax_smc(data, particles, BLACKJAX_SETTING)
+    contestants = with_bayesjax, blackjax_smc(data, particles, setting)
     ours, theirs = (np.prod(seconds_and_error(c, truth, runs)) / 0.05**2 for c in contestants)
     size = f"logistic regression, {rows} rows by {dimension}"
     return Row("tempered SMC at equal error", size, "BlackJAX", ours, theirs, 2)

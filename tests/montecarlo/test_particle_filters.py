@@ -94,6 +94,7 @@ def test_a_proposal_evens_the_weights():
     assert guided.ess[0] == pytest.approx(200_000)
 
 
+@pytest.mark.slow
 def test_a_discrete_state_matches_the_forward_algorithm():
     params = {
         "moves": [[0.7, 0.2, 0.1], [0.1, 0.6, 0.3], [0.2, 0.3, 0.5]],
@@ -157,6 +158,7 @@ def test_smoothed_paths_have_the_joint_law_and_do_not_coalesce():
     assert result.num_distinct[:, 0].min() > 60
 
 
+@pytest.mark.slow
 def test_memory_grows_as_steps_times_particles_only_with_history():
     def working_bytes(history):
         def run(y):

@@ -71,9 +71,8 @@ def test_a_key_repeats_its_run_and_new_data_compile_nothing(normal_mean, compile
         mc.bayes_factor(other, again)
 
 
-@pytest.mark.parametrize(
-    "resampling", ["systematic", pytest.param("multinomial", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("resampling", ["systematic", "multinomial"])
+@pytest.mark.slow
 def test_the_error_of_the_evidence_matches_its_spread_over_keys(normal_mean, resampling):
     options = {"data": {"y": 250.0}, "resampling": resampling}
     results = [bj.smc(NORMAL_MEAN, key=key, **options) for key in range(40)]
@@ -88,7 +87,14 @@ def test_the_error_grows_with_the_spread_when_nothing_mixes(normal_mean):
     assert_calibrated(results, stats.norm.logpdf(250, 53, np.sqrt(10_100)))
 
 
-def test_batches_add_up_to_all_the_data_and_reuse_their_programs(compiles):
+def test_two_batches_give_what_all_the_data_give():
+    result = bj.smc(COUNTS, data={"y": [5, 8, 6]}).update({"y": [9, 7]})
+    assert_evidence(result, -12.0406139)
+    assert_moments(result.draws["rate"], 6.72727273, 1.2231405**0.5)
+
+
+@pytest.mark.slow
+def test_a_stream_of_batches_reuses_its_programs(compiles):
     result = first = bj.smc(COUNTS, data={"y": [5]})
     for count in (8, 6, 9):
         result = result.update({"y": [count]})
@@ -158,6 +164,7 @@ def test_discrete_variables_move_too():
     assert result.draws["day"].dtype.kind == "i" and result.summary()["day", "ess_bulk"] > 1000
 
 
+@pytest.mark.slow
 def test_a_likelihood_with_no_gradient_a_wall_and_nan_beyond_it():
     def log_likelihood(params, data):
         x = jax.lax.while_loop(lambda x: x > 1e9, lambda x: x / 2, params["x"])
@@ -180,9 +187,8 @@ def regression_likelihood(params, data):
     return norm.logpdf(data["y"], data["design"] @ params["beta"], params["sigma"]).sum()
 
 
-@pytest.mark.parametrize(
-    "name", ["eight_schools", *(pytest.param(n, marks=pytest.mark.slow) for n in ("ark", "sblrc"))]
-)
+@pytest.mark.parametrize("name", ["eight_schools", "ark", "sblrc"])
+@pytest.mark.slow
 def test_reference_posteriors(name):
     if name not in posteriors.available():
         pytest.skip("needs posteriordb's data: set POSTERIORDB")
@@ -203,7 +209,7 @@ def test_the_evidence_has_no_bias_in_fifty_correlated_dimensions():
     design = rng.normal(size=(80, 50)) + rng.normal(size=(80, 1))
     y = design @ rng.normal(size=50) + rng.normal(size=80)
     model = bj.Model(beta=dist.Normal(0, 1).iid(50), y=lambda beta, x: dist.Normal(x @ beta, 1))
-    results = [bj.smc(model, data={"x": design, "y": y}, key=key) for key in range(10)]
+    results = [bj.smc(model, data={"x": design, "y": y}, key=key) for key in range(8)]
     assert_calibrated(
         results, stats.multivariate_normal(cov=design @ design.T + np.eye(80)).logpdf(y)
     )

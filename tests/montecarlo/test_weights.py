@@ -7,6 +7,7 @@ from scipy import special
 
 import bayesjax as bj
 from bayesjax.diagnostics import pareto_smooth, weighted_ess
+from bayesjax.diagnostics.weights import pareto_k_hat
 
 
 def arviz_smooth(log_weights, efficiency):
@@ -36,6 +37,9 @@ def test_smoothing_agrees_with_arviz(draws, efficiency, scales, compiles):
     expected, expected_k = arviz_smooth(log_weights, efficiency)
     np.testing.assert_allclose(k_hat, expected_k, rtol=1e-8)
     np.testing.assert_allclose(smoothed, expected.T, rtol=1e-8)
+    np.testing.assert_allclose(
+        [pareto_k_hat(column) for column in given.T], pareto_smooth(given)[1]
+    )
     assert np.array_equal(given, log_weights) and not compiles
 
 
