@@ -79,7 +79,10 @@ class Joint:
 
         One trace serves them all, so they agree even if what the model closes over changes later.
         """
-        terms = self.terms(data, x)
+        return self.add_up(self.terms(data, x), x)
+
+    def add_up(self, terms: Terms, x: jax.Array) -> tuple[jax.Array, dict[str, Any]]:
+        """`parts`, from the terms at `x`."""
         jacobian = total(terms.jacobians, x)
         prior = total([*terms.priors, jacobian] if terms.jacobians else terms.priors, x)
         likelihood = total([*terms.pointwise.values(), *terms.factors], x)
