@@ -1,6 +1,6 @@
 """Pure Markov kernels, `(state, key) -> state`, over any pytree."""
 
-from bayesjax.kernels.base import Info, Kernel, State
+from bayesjax.kernels.base import Info, Kernel, State, pytree_dataclass
 from bayesjax.kernels.blocks import block, conditional
 from bayesjax.kernels.finite import enumeration
 from bayesjax.kernels.hmc import hmc, split_hmc
@@ -28,6 +28,7 @@ __all__ = [
     "mala",
     "metropolis_hastings",
     "nuts",
+    "pytree_dataclass",
     "random_walk",
     "slice",
     "split_hmc",
