@@ -40,6 +40,17 @@ def key_words(key: Any) -> Any:
     raise ModelError(f"key is {key!r}; it must be an integer or a single JAX key.")
 
 
+def seed_of(key: Any) -> list[int]:
+    """A key as the seed of NumPy's generators, for a method that runs on the host."""
+    words = key_words(key)
+    if isinstance(words, jax.core.Tracer):
+        raise ModelError(
+            "key is traced, and this method cannot run under jit or vmap. There, use bj.warmup "
+            "and bj.run."
+        )
+    return np.asarray(words).tolist()
+
+
 def as_key(key: Any) -> jax.Array:
     """One typed JAX key."""
     words = key_words(key)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -11,3 +12,12 @@ PyTree = Any
 
 def namespace(x: Array) -> Any:
     return np if isinstance(x, np.ndarray | np.generic) else jnp
+
+
+def is_tracer(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def is_traced(tree: PyTree) -> bool:
+    """Whether any leaf belongs to a JAX trace, so that its value cannot be read."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))

@@ -22,6 +22,7 @@ from bayesjax.adaptation.step_size import (
 from bayesjax.adaptation.window import Window
 from bayesjax.adaptation.windowed import tune_in_windows
 from bayesjax.arguments import as_key, in_width_of, whole_number
+from bayesjax.arrays import is_traced
 from bayesjax.errors import ModelError
 from bayesjax.kernels.accept import select
 from bayesjax.kernels.base import Kernel, State
@@ -98,7 +99,7 @@ def _is_valid(state: State) -> jax.Array:
 
 def _refuse_invalid(states: State) -> None:
     leaves = jax.tree.leaves((states.log_density, states.gradient))
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+    if is_traced(leaves):
         return
     if not all(np.isfinite(leaf).all() for leaf in leaves):
         raise ModelError(

@@ -13,9 +13,10 @@ from jax import lax
 from bayesjax.approximate import em_blocks
 from bayesjax.approximate.clusters import Partition, partitions, subsample
 from bayesjax.approximate.mixtures import BernoulliMixture, GaussianMixture
-from bayesjax.arguments import in_range, key_words, whole_number
+from bayesjax.arguments import in_range, seed_of, whole_number
+from bayesjax.arrays import is_traced
 from bayesjax.errors import ConvergenceWarning, ModelError
-from bayesjax.exact.calls import evaluate, is_traced
+from bayesjax.exact.calls import evaluate
 from bayesjax.exact.inputs import as_sample, as_shares
 
 _STEPS_A_CALL = 64
@@ -176,7 +177,7 @@ def _fit(
     tolerance = in_range("tolerance", tolerance, 0, np.inf, "at least 0")
     max_steps = whole_number("max_steps", max_steps, 1)
     num_starts = whole_number("num_starts", num_starts, 1)
-    rng = np.random.default_rng(np.asarray(key_words(key)))
+    rng = np.random.default_rng(seed_of(key))
     count = start if isinstance(start, int) else len(start.weights)
     # The last part is the one that starts are tried on. Both go through one compiled program.
     parts, size = [(data.rows, data.shares)], max(_SCREENING_ROWS, 20 * count * data.rows.shape[1])

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from bayesjax.approximate import report
 from bayesjax.approximate.objective import Objective
-from bayesjax.arguments import key_words, whole_number
+from bayesjax.arguments import whole_number
 from bayesjax.diagnostics.summary import Summary
 from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.diagnostics.weights import k_hat_limit, pareto_smooth, weighted_ess
@@ -172,13 +171,6 @@ class Approximation(report.Judged):
             f"{name} approximation in {len(self.mean):,} dimensions ({quantity} "
             f"{self.log_evidence:.6g}; k-hat {self.k_hat:.2f})\n{self.verdict}"
         )
-
-
-def seed_of(key: Any) -> np.random.SeedSequence:
-    words = key_words(key)
-    if isinstance(words, jax.core.Tracer):
-        raise ModelError("key is traced. A fit runs on the host, outside jit and vmap.")
-    return np.random.SeedSequence(np.asarray(words).tolist())
 
 
 def count_draws(num_draws: int, dimension: int) -> int:

@@ -11,10 +11,9 @@ import numpy as np
 from jax import lax
 
 from bayesjax.arguments import as_key, whole_number
-from bayesjax.arrays import Array, PyTree
+from bayesjax.arrays import Array, PyTree, is_traced
 from bayesjax.distributions import Distribution
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import is_traced
 from bayesjax.models.failures import as_scalar, check_signature
 from bayesjax.models.graph import Factor, Node
 from bayesjax.models.layout import Layout, lay_out

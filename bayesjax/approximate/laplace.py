@@ -7,10 +7,11 @@ import jax
 import numpy as np
 
 from bayesjax.approximate import report
-from bayesjax.approximate.gaussian import Approximation, Gaussian, count_draws, seed_of
+from bayesjax.approximate.gaussian import Approximation, Gaussian, count_draws
 from bayesjax.approximate.mode import MAX_DENSE, Mode, find_best_mode
 from bayesjax.approximate.objective import Objective
 from bayesjax.approximate.variational import maximise_elbo
+from bayesjax.arguments import seed_of
 from bayesjax.arrays import PyTree
 from bayesjax.errors import ModelError
 from bayesjax.models.precision import computing_in
@@ -51,7 +52,7 @@ def laplace(
     Warns:
         ConvergenceWarning: If the posterior is far from normal, or has no smooth mode.
     """
-    seed = seed_of(key)
+    seed = np.random.SeedSequence(seed_of(key))
     target = build_target(source, init, starts=starts, data=data, constraints=constraints)
     report.refuse_discrete(target, "laplace")
     num_draws = count_draws(num_draws, target.dimension)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from bayesjax.arguments import whole_number
 from bayesjax.diagnostics import tables
-from bayesjax.diagnostics.inputs import as_probabilities, check_count
+from bayesjax.diagnostics.inputs import as_probabilities
 from bayesjax.diagnostics.labels import scalar_labels
 from bayesjax.diagnostics.summary import Summary
 from bayesjax.diagnostics.verdict import Verdict
@@ -83,7 +84,7 @@ class Table(Summary):
 
     def _table(self, max_rows: int | None) -> tuple[tables.Table, str]:
         if max_rows is not None:
-            check_count(max_rows, "max_rows", 1)
+            whole_number("max_rows", max_rows, 1)
         depth = np.concat([np.arange(size) for size in self._sizes])
         shown = np.sort(np.argsort(depth, stable=True)[:max_rows])
         table = [["", *self.columns]]

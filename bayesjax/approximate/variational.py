@@ -7,10 +7,10 @@ import numpy as np
 
 from bayesjax.approximate import report
 from bayesjax.approximate.ascent import Ascent, settle
-from bayesjax.approximate.gaussian import Approximation, count_draws, seed_of
+from bayesjax.approximate.gaussian import Approximation, count_draws
 from bayesjax.approximate.objective import Objective
 from bayesjax.approximate.opening import opening
-from bayesjax.arguments import in_range, whole_number
+from bayesjax.arguments import in_range, seed_of, whole_number
 from bayesjax.arrays import PyTree
 from bayesjax.errors import ModelError
 from bayesjax.models.precision import computing_in
@@ -57,7 +57,7 @@ def variational(
     Warns:
         ConvergenceWarning: If the fit did not settle, or the posterior is far from it.
     """
-    seed = seed_of(key)
+    seed = np.random.SeedSequence(seed_of(key))
     tolerance = in_range("tolerance", tolerance, 1e-12, 1, "a number above 0 and at most 1")
     max_steps = whole_number("max_steps", max_steps, 1)
     target = build_target(source, init, data=data, constraints=constraints)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array, PyTree, namespace
 from bayesjax.diagnostics.arrays import dot, rescale, split_chains
 from bayesjax.diagnostics.blocks import Statistic
-from bayesjax.diagnostics.inputs import MIN_DRAWS, check_count, map_draws
+from bayesjax.diagnostics.inputs import MIN_DRAWS, map_draws
 from bayesjax.diagnostics.ranks import Ranking
 from bayesjax.errors import ModelError
 
@@ -30,7 +31,7 @@ def running_rhat(x: PyTree, ends: Sequence[int], method: str = "classic") -> PyT
             f"running_rhat: ends is {ends!r}. Pass draw counts, such as range(50, 1001, 50)."
         )
     for end in ends:
-        check_count(end, "running_rhat: an entry of ends", 2 * MIN_DRAWS - 1)
+        whole_number("running_rhat: an entry of ends", end, 2 * MIN_DRAWS - 1)
 
     def at_each_end(rows: Array) -> Array:
         values = [statistic(rows[..., end // 2 : end]) for end in ends]
@@ -45,7 +46,7 @@ def nested_rhat(x: PyTree, num_superchains: int) -> PyTree:
     Valid only if the chains of a superchain share their start and nothing is resampled across
     superchains. Otherwise it hides separate modes: use `rhat`. One draw per chain is enough.
     """
-    check_count(num_superchains, "nested_rhat: num_superchains", 2)
+    whole_number("nested_rhat: num_superchains", num_superchains, 2)
     return map_draws(
         lambda rows: nested_scale_reduction(rows, num_superchains), x, "nested_rhat", 1
     )

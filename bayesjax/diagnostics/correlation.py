@@ -3,9 +3,10 @@
 import numpy as np
 import numpy.fft  # loaded here so that the first verdict does not pay for it
 
+from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array, PyTree, namespace
 from bayesjax.diagnostics.arrays import dot, rescale
-from bayesjax.diagnostics.inputs import check_count, map_draws
+from bayesjax.diagnostics.inputs import map_draws
 
 # Up to this many lags, dot products cost less than a Fourier transform.
 DIRECT_LAGS = 24
@@ -17,7 +18,7 @@ def autocorrelation(x: PyTree, max_lag: int | None = None) -> PyTree:
     Lags stop at the number of draws less one. A constant chain gives NaN.
     """
     if max_lag is not None:
-        check_count(max_lag, "autocorrelation: max_lag", 0)
+        whole_number("autocorrelation: max_lag", max_lag, 0)
 
     def statistic(rows: Array) -> Array:
         count, chains, draws = rows.shape

@@ -74,11 +74,6 @@ def as_probabilities(value: Any, label: str, max_ndim: int = 0) -> np.ndarray:
     return array
 
 
-def check_count(value: Any, label: str, least: int) -> None:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise ModelError(f"{label} is {value!r}. Pass a Python integer of at least {least}.")
-
-
 def as_real_array(x: Any, label: str) -> Array:
     try:
         array = x if isinstance(x, jax.Array) else np.asarray(x)

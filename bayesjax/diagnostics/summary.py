@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array
 from bayesjax.diagnostics import tables
 from bayesjax.diagnostics.arrays import pool
 from bayesjax.diagnostics.blocks import map_on_host
-from bayesjax.diagnostics.inputs import MIN_DRAWS, as_named_draws, as_probabilities, check_count
+from bayesjax.diagnostics.inputs import MIN_DRAWS, as_named_draws, as_probabilities
 from bayesjax.diagnostics.intervals import sort_draws, sorted_quantiles
 from bayesjax.diagnostics.labels import count_scalars, scalar_labels
 from bayesjax.diagnostics.precision import standard_deviation, standard_error
@@ -86,7 +87,7 @@ class Summary:
     def _rows_to_show(self, max_rows: int | None) -> list[int]:
         """The first rows of every variable, and the rows with the worst diagnostics."""
         if max_rows is not None:
-            check_count(max_rows, "max_rows", 1)
+            whole_number("max_rows", max_rows, 1)
         if max_rows is None or len(self) <= max_rows:
             return list(range(len(self)))
         badness = [self.column("rhat"), -self.column("ess_bulk"), -self.column("ess_tail")]

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.arguments import as_key, whole_number
-from bayesjax.arrays import Array
+from bayesjax.arrays import Array, is_traced, is_tracer
 from bayesjax.distributions import ops
 from bayesjax.distributions.ops import Shape
-from bayesjax.distributions.parameters import Domain, as_floats, is_traced, require, unseen_by_jax
+from bayesjax.distributions.parameters import Domain, as_floats, require, unseen_by_jax
 from bayesjax.distributions.scalar_sets import Constraint, real, show
 from bayesjax.distributions.tails import Tails, search_quantile
 from bayesjax.errors import ModelError
@@ -130,7 +130,7 @@ class Distribution:
         """Draws of shape `shape + batch_shape + event_shape`."""
         sizes = shape if isinstance(shape, tuple | list) else (shape,)
         shape = tuple(whole_number("A size in shape", size, 0) for size in sizes) + self.batch_shape
-        if is_traced(key) or self._is_traced():
+        if is_tracer(key) or is_traced(self):
             return self._valid_draws(as_key(key), shape)
         return _compiled_sample(self, as_key(key), shape)
 
@@ -203,9 +203,6 @@ class Distribution:
     def _dtype(self) -> np.dtype:
         return jnp.result_type(float, *jax.tree.leaves(self))
 
-    def _is_traced(self) -> bool:
-        return any(map(is_traced, jax.tree.leaves(self)))
-
     def _void_invalid(self, values: Array, event_ndim: int = 0, skip: tuple = ()) -> Array:
         """Apply the checks that had to wait, because their parameters are traced."""
         for name, value in self.parameters.items():
@@ -235,7 +232,7 @@ class Distribution:
             )
             raise ModelError(f"The shapes of {owner}'s {shapes} do not broadcast.") from None
         for name, value in self.parameters.items():
-            if name in self.domains and not is_traced(value):
+            if name in self.domains and not is_tracer(value):
                 holds, wanted = self._requirement(name)
                 require(f"{owner}'s {name}", value, holds, wanted, self.domains[name].ndim)
 
@@ -245,7 +242,7 @@ class Distribution:
             value = value if is_floating else value.astype(self._dtype)
         else:
             value = as_floats("The value", value)
-            if type(value) is float and not self._is_traced():
+            if type(value) is float and not is_traced(self):
                 value = np.float64(value)
         shape, event = np.shape(value), self.event_shape
         points = shape[: len(shape) - len(event)]

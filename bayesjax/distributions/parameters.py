@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.arrays import Array
+from bayesjax.arrays import Array, is_traced, is_tracer
 from bayesjax.distributions import ops, scalar_sets
 from bayesjax.distributions.shaped_sets import sums_to_one
 from bayesjax.errors import ModelError
@@ -52,9 +51,9 @@ def as_floats(name: str, value: Any) -> Array:
     """A traced array, a NumPy array or a Python float. No concrete value is rounded."""
     if type(value) in (int, float):
         return float(value)
-    if isinstance(value, list | tuple) and any(map(is_traced, jax.tree.leaves(value))):
+    if isinstance(value, list | tuple) and is_traced(value):
         value = jnp.asarray(value)
-    if is_traced(value):
+    if is_tracer(value):
         return value if jnp.issubdtype(value.dtype, np.floating) else value.astype(float)
     try:
         array = np.asarray(value)
@@ -75,10 +74,6 @@ def unseen_by_jax(value: Any) -> Any:
     return value.view() if type(value) is np.ndarray else value
 
 
-def is_traced(value: Any) -> bool:
-    return isinstance(value, jax.core.Tracer)
-
-
 def one_of(owner: str, **alternatives: Any) -> dict[str, Any]:
     """The one alternative that was given."""
     given = {name: value for name, value in alternatives.items() if value is not None}
@@ -92,7 +87,7 @@ def one_of(owner: str, **alternatives: Any) -> dict[str, Any]:
 
 def require(name: str, value: Array, holds: Array, wanted: str, ndim: int = 0) -> None:
     """Raise at the first entry of `value` where `holds` is false. Traced values pass."""
-    if holds is True or is_traced(holds) or np.all(holds):
+    if holds is True or is_tracer(holds) or np.all(holds):
         return
     holds = np.asarray(holds)
     index = tuple(np.argwhere(~holds)[0])

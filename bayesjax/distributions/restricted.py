@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.arrays import Array
+from bayesjax.arrays import Array, is_traced
 from bayesjax.distributions import ops
 from bayesjax.distributions.base import Distribution, require_distribution
 from bayesjax.distributions.ops import Shape
@@ -42,7 +42,7 @@ class Truncated(Distribution):
         require_distribution("Truncated's base", base)._require_scalar("a truncated form")
         bounds = {"low": low, "high": high}
         super().__init__(base=base, **{k: v for k, v in bounds.items() if v is not None})
-        if not self._is_traced():
+        if not is_traced(self):
             has_mass = np.isfinite(self._log_mass())
             wanted = "positive. Move low and high to where the base has mass"
             require(f"The mass of a truncated {type(base).__name__}", 0.0, has_mass, wanted)
@@ -132,7 +132,7 @@ class Truncated(Distribution):
 
     def _sum_rule(self) -> tuple[Array, Array]:
         """All but a negligible share of the support, and its masses, along a first axis."""
-        if self._is_traced():
+        if is_traced(self):
             raise ModelError(
                 "The moments of a truncated count need parameters that are not traced."
             )

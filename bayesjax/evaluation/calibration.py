@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from bayesjax.approximate.report import Judged, as_columns, labels, warn_if_untrusted
-from bayesjax.arguments import in_range, key_words, whole_number
+from bayesjax.arguments import in_range, seed_of, whole_number
 from bayesjax.diagnostics import tables
 from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ModelError
@@ -105,7 +105,7 @@ def calibrate(
     rate = in_range("false_alarm_rate", false_alarm_rate, 1e-12, 0.5, "from 1e-12 to 0.5")
     template = model_target(model if simulator is None else simulator, data, "calibrate")
     model = model.target.source if isinstance(model, Fit) else model
-    random = np.random.default_rng(np.asarray(key_words(key)))
+    random = np.random.default_rng(seed_of(key))
     truths, observations = _simulate(template, count, int(random.integers(2**63)))
     ranker = _Ranker(template, truths, observations, random)
     if sets_at_once is None:

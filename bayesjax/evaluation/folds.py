@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from bayesjax.approximate.report import warn_if_untrusted
-from bayesjax.arguments import key_words, whole_number
+from bayesjax.arguments import seed_of, whole_number
 from bayesjax.errors import ModelError
 from bayesjax.evaluation import replay
 from bayesjax.evaluation.batches import fit_variants
@@ -84,7 +84,7 @@ def _label(site: Site, values: np.ndarray, folds: Any, key: Any) -> np.ndarray:
         raise ModelError(
             f"folds is {folds}, and '{site.name}' has {len(seen)} observations. Ask for fewer."
         )
-    order = np.random.default_rng(np.asarray(key_words(key))).permutation(len(seen))
+    order = np.random.default_rng(seed_of(key)).permutation(len(seen))
     labels[seen] = order % folds
     return labels.reshape(shape)
 

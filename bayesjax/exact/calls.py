@@ -8,12 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.arrays import Array, PyTree
+from bayesjax.arrays import Array, PyTree, is_traced
 from bayesjax.models.arrays import is_floating
-
-
-def is_traced(tree: PyTree) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def evaluate(function: Callable[..., Any], *args: PyTree) -> Any:

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesjax.arrays import Array, namespace
+from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import alike, is_traced
+from bayesjax.exact.calls import alike
 from bayesjax.exact.inputs import as_finite, as_law, as_log_weights, as_shares, require
 from bayesjax.exact.logs import log_sum, safe_log
 from bayesjax.models.trees import suggest_name

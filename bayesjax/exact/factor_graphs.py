@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesjax.arrays import Array, namespace
+from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import alike, is_traced
+from bayesjax.exact.calls import alike
 from bayesjax.exact.inputs import as_log_weights, as_non_negative
 from bayesjax.exact.labels import merged_variables, place_of
 from bayesjax.exact.logs import log_sum, or_zero, safe_log

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.arguments import as_key, whole_number
-from bayesjax.arrays import Array
+from bayesjax.arrays import Array, is_traced
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import evaluate, is_traced, with_sizes
+from bayesjax.exact.calls import evaluate, with_sizes
 from bayesjax.exact.inputs import as_law, as_log_weights, require_room, require_shape
 from bayesjax.exact.logs import or_zero, pick, safe_log
 from bayesjax.exact.sweeps import Chain, forward, log_likelihood, scan_moves, sweep

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from bayesjax import distributions
-from bayesjax.arrays import Array, namespace
+from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.distributions import Distribution
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import alike, is_traced
+from bayesjax.exact.calls import alike
 from bayesjax.exact.inputs import as_law, require_room
 from bayesjax.exact.logs import or_zero, safe_log
 

@@ -6,9 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.arrays import Array
+from bayesjax.arrays import Array, is_traced
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import is_traced
 from bayesjax.models.arrays import is_floating, is_real, to_array
 from bayesjax.models.trees import entry_name
 

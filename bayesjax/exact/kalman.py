@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from bayesjax.arrays import Array, namespace
+from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import evaluate, is_traced
+from bayesjax.exact.calls import evaluate
 from bayesjax.exact.inputs import as_covariance, as_finite, as_floats, require, require_room
 from bayesjax.exact.small import solve_covariance, solve_definite, times
 

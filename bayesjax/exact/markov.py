@@ -9,9 +9,9 @@ import numpy as np
 from jax import lax
 
 from bayesjax.arguments import as_key, whole_number
-from bayesjax.arrays import Array, namespace
+from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import alike, evaluate, is_traced, with_sizes
+from bayesjax.exact.calls import alike, evaluate, with_sizes
 from bayesjax.exact.inputs import as_floats, as_law, require, require_room, require_shape
 from bayesjax.exact.logs import pick
 from bayesjax.exact.small import times

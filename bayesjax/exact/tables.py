@@ -9,10 +9,10 @@ import jax
 import numpy as np
 
 from bayesjax.arguments import as_key, whole_number
-from bayesjax.arrays import Array, namespace
+from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.diagnostics.tables import as_text
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import alike, is_traced
+from bayesjax.exact.calls import alike
 from bayesjax.exact.information import entropy, kl_divergence
 from bayesjax.exact.inputs import as_law, require_room
 from bayesjax.exact.labels import TOO_LARGE, as_values, distinct, merged_variables, place_of

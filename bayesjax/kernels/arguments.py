@@ -9,6 +9,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from bayesjax.arguments import in_range
+from bayesjax.arrays import is_traced
 from bayesjax.errors import ModelError
 from bayesjax.kernels.base import LogDensity, as_pytree
 from bayesjax.kernels.metrics import Diagonal, Metric
@@ -33,7 +34,7 @@ def checked_metric(metric: Metric | None) -> Metric:
 def per_coordinate(name: str, value: Any, positive: bool = True) -> Any:
     """One number, or one for each coordinate, from a vector or a pytree like the position."""
     leaves = jax.tree.leaves(value)
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+    if is_traced(leaves):
         flat = ravel_pytree(value)[0]
         return flat[0] if flat.size == 1 else flat
     numbers = np.concat([np.ravel(leaf) for leaf in leaves or [None]])

@@ -110,6 +110,14 @@ class State(NamedTuple):
     """An `Info` for a Hamiltonian kernel. The others report what applies to them."""
 
 
+def require_one_chain(state: State) -> None:
+    if jnp.ndim(state.log_density):
+        raise ModelError(
+            f"The state holds chains of shape {jnp.shape(state.log_density)}, and a kernel "
+            "steps one. Use jax.vmap(kernel), or bj.run."
+        )
+
+
 class Leg(NamedTuple):
     """The two ends of one move under one density, which is what warm-up learns from."""
 
@@ -140,11 +148,7 @@ class Kernel(abc.ABC):
         """One transition, as a deterministic function of its noise."""
 
     def __call__(self, state: State, key: int | jax.Array) -> State:
-        if jnp.ndim(state.log_density):
-            raise ModelError(
-                f"The state holds chains of shape {jnp.shape(state.log_density)}, and a kernel "
-                "steps one. Use jax.vmap(kernel), or bj.run."
-            )
+        require_one_chain(state)
         return self.step(state, self.noise(state, as_key(key)))
 
     @property

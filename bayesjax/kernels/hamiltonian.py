@@ -13,7 +13,16 @@ from jax.typing import ArrayLike
 
 from bayesjax.arrays import Array, PyTree
 from bayesjax.errors import ModelError
-from bayesjax.kernels.base import Info, Kernel, State, pytree_dataclass
+from bayesjax.kernels.base import (
+    Info,
+    Kernel,
+    State,
+    as_arrays,
+    evaluate,
+    in_width,
+    pytree_dataclass,
+    require_one_chain,
+)
 from bayesjax.kernels.integrator import Point, Stride, integrate, stride
 from bayesjax.kernels.metrics import Metric
 from bayesjax.kernels.noise import NUM_UNIFORMS, Noise
@@ -96,9 +105,9 @@ class Hamiltonian(Kernel):
         """The draw of a finished path."""
 
     def init(self, position: PyTree) -> State:
-        position = _as_floats(position)
+        position = as_arrays(position)
         flat, unravel = ravel_pytree(position)
-        self._check_fits(position, flat.size)
+        self._check_fits(flat.size)
         log_density, gradient = self._value_and_grad(flat, unravel)
         return State(position, log_density, unravel(gradient), blank_info(flat.dtype))
 
@@ -111,11 +120,7 @@ class Hamiltonian(Kernel):
         )
 
     def step(self, state: State, noise: Noise) -> State:
-        if jnp.ndim(state.log_density):
-            raise ModelError(
-                f"The state holds chains of shape {jnp.shape(state.log_density)}, and a kernel "
-                "steps one. Use jax.vmap(kernel), or bj.run."
-            )
+        require_one_chain(state)
 
         def leg(path: Path) -> Path:
             path = self.open_leg(path)._replace(paused=np.False_)
@@ -130,7 +135,7 @@ class Hamiltonian(Kernel):
     def begin(self, state: State, noise: Noise) -> Path:
         """A path of no steps, with a fresh momentum."""
         position, gradient = ravel_pytree(state.position)[0], ravel_pytree(state.gradient)[0]
-        force = self._metric(position.dtype).force(gradient)
+        force = in_width(self.metric, position.dtype).force(gradient)
         front = Point(position, state.log_density, gradient, noise.momentum, force)
         energy, zero = front.energy, np.zeros((), position.dtype)
         path = Path(
@@ -149,7 +154,7 @@ class Hamiltonian(Kernel):
     def advance(self, state: State, path: Path) -> Path:
         """Extends `path` by one gradient. Only the structure of `state` matters."""
         unravel = ravel_pytree(state.position)[1]
-        metric = self._metric(path.energy.dtype)
+        metric = in_width(self.metric, path.energy.dtype)
         front = integrate(
             path.front, path.stride, metric, lambda flat: self._value_and_grad(flat, unravel)
         )
@@ -176,31 +181,16 @@ class Hamiltonian(Kernel):
         )
         return State(unravel(draw.position), draw.log_density, unravel(draw.gradient), info)
 
-    def _metric(self, dtype: np.dtype) -> Metric:
-        return jax.tree.map(
-            lambda leaf: jnp.asarray(leaf, dtype if _is_float(leaf) else None), self.metric
-        )
-
     def _value_and_grad(
         self, flat: jax.Array, unravel: Callable[[jax.Array], PyTree]
     ) -> tuple[jax.Array, jax.Array]:
         # A Target's density brings its gradient program along, already traced.
         function = getattr(self.logdensity, "value_and_grad", None)
-        value, gradient = (function or jax.value_and_grad(self._scalar_density))(unravel(flat))
+        function = function or jax.value_and_grad(lambda x: evaluate(self.logdensity, x))
+        value, gradient = function(unravel(flat))
         return value.astype(flat.dtype), ravel_pytree(gradient)[0]
 
-    def _scalar_density(self, position: PyTree) -> jax.Array:
-        value = self.logdensity(position)
-        if jnp.shape(value) != ():
-            raise ModelError(
-                f"The log density returned shape {jnp.shape(value)}, not a scalar. Sum its "
-                "terms, and use jax.vmap(kernel.init) for positions with a chain axis."
-            )
-        return value
-
-    def _check_fits(self, position: PyTree, dimension: int) -> None:
-        if dimension == 0:
-            raise ModelError(f"The position {position!r} holds no numbers to sample.")
+    def _check_fits(self, dimension: int) -> None:
         if jnp.shape(self.metric.scale) not in ((), (dimension,)):
             raise ModelError(
                 f"The metric has {jnp.size(self.metric.scale)} coordinates and the position has "
@@ -212,13 +202,3 @@ def blank_info(dtype: np.dtype) -> Info:
     """The `info` of a state that no transition has led to."""
     zero, no = np.zeros((), dtype), np.False_
     return Info(zero, no, zero, np.int32(0), no, no, no, no, no)
-
-
-def _is_float(leaf: Any) -> bool:
-    return jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
-
-
-def _as_floats(position: PyTree) -> PyTree:
-    """Integers and Python scalars take the float width of the other leaves."""
-    dtype = jnp.result_type(float, *jax.tree.leaves(position))
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), position)

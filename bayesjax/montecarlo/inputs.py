@@ -7,16 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.arguments import key_words
-from bayesjax.arrays import Array
+from bayesjax.arrays import Array, is_traced
 from bayesjax.errors import ModelError
 from bayesjax.models.arrays import is_real, to_array
 from bayesjax.models.trees import entry_name
 
 MAX_BYTES = 2**32
-
-
-def is_traced(tree: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def key_argument(key: Any) -> Array:

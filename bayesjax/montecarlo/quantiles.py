@@ -9,11 +9,11 @@ import numpy as np
 from jax import lax
 
 from bayesjax.arguments import in_range
-from bayesjax.arrays import Array, namespace
+from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.distributions.tails import search_quantile
 from bayesjax.errors import ModelError
 from bayesjax.kernels.base import pytree_dataclass, static
-from bayesjax.montecarlo.inputs import as_floats, as_log_weights, as_vector, is_traced, require_all
+from bayesjax.montecarlo.inputs import as_floats, as_log_weights, as_vector, require_all
 from bayesjax.montecarlo.resampling import running_maximum, running_sum
 from bayesjax.montecarlo.staging import Stage
 

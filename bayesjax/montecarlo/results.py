@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TypeVar
 
+from bayesjax.arrays import is_traced
 from bayesjax.diagnostics.problems import Problem
 from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ConvergenceWarning
-from bayesjax.montecarlo.inputs import is_traced
 
 
 class Judged:

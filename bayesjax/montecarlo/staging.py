@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from bayesjax.arrays import is_traced
 from bayesjax.cores import usable_cores
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.data import Data, data_name, describe_non_finite
@@ -19,7 +20,6 @@ from bayesjax.models.lifted import Lifted
 from bayesjax.models.precision import FLOAT64, computing_in
 from bayesjax.models.program import trace_program
 from bayesjax.models.tracing import trace_with_data
-from bayesjax.montecarlo.inputs import is_traced
 
 # Points are evaluated in batches of about this many multiply-adds, which bounds their memory.
 _WORK_PER_BATCH = 2**24

@@ -3,10 +3,9 @@
 from typing import Any
 
 import jax
-import numpy as np
 
 from bayesjax.adaptation.step_size import TARGET_ACCEPTANCE, check_target
-from bayesjax.arguments import key_words, whole_number
+from bayesjax.arguments import seed_of, whole_number
 from bayesjax.errors import ModelError
 from bayesjax.sampling.hosts import is_alone
 from bayesjax.sampling.sampler import Settings
@@ -29,20 +28,13 @@ def check_settings(
         method=method,
         num_chains=_count_chains(num_chains, num_starts),
         num_warmup=None if num_warmup is None else whole_number("num_warmup", num_warmup, 0),
-        seed=_seed(key),
+        seed=seed_of(key),
         exact_starts=num_starts is not None,
         metric=metric,
         target_acceptance=float(target_acceptance),
         thin=whole_number("thin", thin, 1),
         num_devices=_count_devices(num_devices),
     )
-
-
-def _seed(key: Any) -> list[int]:
-    words = key_words(key)
-    if isinstance(words, jax.core.Tracer):
-        raise ModelError("sample cannot run under jit or vmap. There, use bj.warmup and bj.run.")
-    return np.asarray(words).tolist()
 
 
 def _count_chains(num_chains: int | None, num_starts: int | None) -> int:
