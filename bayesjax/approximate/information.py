@@ -131,7 +131,7 @@ def _model_family(model: Model, params: PyTree) -> Callable[[PyTree, Any], Any]:
     read = {parent for node in model.nodes.values() for parent in node.parents}
 
     def family(params: PyTree, data: Any) -> list[Distribution]:
-        given, laws = model._read({**({} if data is None else data), **params}), []
+        given, laws = model.read_values({**({} if data is None else data), **params}), []
 
         def settle(node: Node, law: Distribution) -> Any:
             value = given.get(node.name)
@@ -145,7 +145,7 @@ def _model_family(model: Model, params: PyTree) -> Callable[[PyTree, Any], Any]:
                 laws.append(law.iid(copies) if copies > 1 else law)
             return value if value is None else as_argument(law, value)
 
-        values = model._walk(given, settle)
+        values = model.walk(given, settle)
         if not laws or any(isinstance(value, Factor) for value in values.values()):
             raise ModelError(
                 "Fisher information needs a distribution for each observation. Leave the observed "

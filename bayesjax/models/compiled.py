@@ -49,6 +49,12 @@ def compile_once(
     return executable
 
 
+def quick_cpu_options() -> dict[str, Any]:
+    """`compiler_options` for a sampler's loop on a CPU."""
+    # The older emitters compile twice as fast and run as fast. Later versions reject the option.
+    return {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
+
 def _signature(leaf: Any) -> Hashable:
     kind = jax.typeof(leaf)
     return kind.shape, kind.dtype, kind.weak_type, _placement(leaf)

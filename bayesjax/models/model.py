@@ -55,7 +55,7 @@ class Model:
         It is pure, and so works under `jit` and `vmap`. `shapes` gives the shape of a variable
         whose distribution is to be broadcast, as it would be over observations.
         """
-        given, shapes = self._read(data), dict(shapes or {})
+        given, shapes = self.read_values(data), dict(shapes or {})
         for name in shapes.keys() - self.nodes.keys():
             raise ModelError(f"`shapes` names '{name}'. {suggest_name(name, self.nodes)}")
         key, kept, drawn = as_key(key), set(), set()
@@ -79,7 +79,7 @@ class Model:
             return jnp.where(seen, value.values, draws).astype(draws.dtype)
 
         sizes = {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in shapes.items()}
-        values = self._walk(sizes | given, settle)
+        values = self.walk(sizes | given, settle)
         hidden = {name for name in values if name.startswith("_")} - drawn
         return {
             name: jnp.asarray(values[name])
@@ -93,7 +93,7 @@ class Model:
         `data` holds the value of every variable, on the natural scale, and any other data. Masked
         entries get zero. It is pure, and so works under `jit`, `vmap` and `grad`.
         """
-        given, terms = self._read(data), {}
+        given, terms = self.read_values(data), {}
 
         def settle(node: Node, distribution: Distribution) -> Any:
             if node.name not in given:
@@ -111,7 +111,7 @@ class Model:
                     value = value.values
             return observations.as_argument(distribution, value)
 
-        values = self._walk(given, settle)
+        values = self.walk(given, settle)
         terms |= {name: v.log_density for name, v in values.items() if isinstance(v, Factor)}
         return {name: jnp.asarray(terms[name]) for name in self.variables if name in terms}
 
@@ -126,13 +126,15 @@ class Model:
         """What `build_targets` calls."""
         return bind_model(self, init, batched=True, **options)
 
-    def _read(self, data: Any) -> dict[str, Any]:
+    def read_values(self, data: Any) -> dict[str, Any]:
+        """Checked copies of `data`, as `walk` takes them."""
         entries = observations.read_data(self.nodes, data, also=list(map(gaps_name, self.nodes)))
         numbers = Data(entries)
         arrays = {path: x if x.ndim else x.item() for path, x in numbers.arrays.items()}
         return numbers.rebuild(arrays)
 
-    def _walk(self, given: dict[str, Any], settle: Callable) -> dict[str, Any]:
+    def walk(self, given: dict[str, Any], settle: Callable) -> dict[str, Any]:
+        """Every value, parents first. `settle(node, distribution)` gives a variable's."""
         observations.require_measured(self.nodes, given)
         try:
             return walk(self.nodes, given, settle, _evaluate_checked)

@@ -13,11 +13,10 @@ from bayesjax.adaptation.step_size import Reflex, adaptive_step
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.loops import read_row
 from bayesjax.kernels.noise import NUM_UNIFORMS, Noise
-from bayesjax.models.compiled import compile_once
+from bayesjax.models.compiled import compile_once, quick_cpu_options
 from bayesjax.models.density import Density
 from bayesjax.sampling.chains import with_float_width
 from bayesjax.sampling.flat_loop import run_side_by_side
-from bayesjax.sampling.on_threads import _compiler_options
 from bayesjax.sampling.rows import SCALARS, Row
 
 BLOCK = 64
@@ -105,7 +104,7 @@ class Lockstep:
         if self.side_by_side:
             program = compile_once(_side_by_side, *arguments)
         else:
-            program = compile_once(_in_turn, *arguments, compiler_options=_compiler_options())
+            program = compile_once(_in_turn, *arguments, compiler_options=quick_cpu_options())
         rows, gradients = jax.device_get(program(*arguments))
         self.num_gradients += self.by_set(gradients).sum(axis=1)
         lanes = np.flatnonzero(of_lanes)

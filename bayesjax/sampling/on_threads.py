@@ -3,7 +3,6 @@
 import math
 import threading
 from concurrent.futures import Executor
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from bayesjax.adaptation.step_size import Reflex
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.warps import warp_of
-from bayesjax.models.compiled import compile_once
+from bayesjax.models.compiled import compile_once, quick_cpu_options
 from bayesjax.models.precision import computing_in
 from bayesjax.sampling.block import NUM_CONTROLS, run_block
 from bayesjax.sampling.lane import Lane, largest_group
@@ -21,11 +20,6 @@ _SECONDS_WORTH_THREADS = 0.002
 # Chains that share a metric are grouped to save calls, but stay in enough groups for a large
 # machine's cores, unless the gradient is so cheap that calls are most of the cost.
 _LEAST_GROUPS, _FEW_CHAINS, _CHEAP_WORK = 64, 8, 5000
-
-
-def _compiler_options() -> dict[str, Any]:
-    # The older emitters compile twice as fast and run as fast. Later versions reject the option.
-    return {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
 class OnThreads:
@@ -93,7 +87,7 @@ class OnThreads:
                 lane.starts,
                 lane.noise,
                 np.zeros(NUM_CONTROLS, self._dtype),
-                compiler_options=_compiler_options(),
+                compiler_options=quick_cpu_options(),
                 donate_argnums=(0,),
             )
         return self._programs[kind]

@@ -9,14 +9,12 @@ from bayesjax.adaptation import stragglers
 from bayesjax.adaptation.forms import Form
 from bayesjax.adaptation.step_size import Reflex
 from bayesjax.adaptation.window import Window
-from bayesjax.errors import ModelError
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.warps import Located, Warp, WarpedDensity, inwards, outwards
 from bayesjax.models.target import Target
+from bayesjax.sampling import runaways
 from bayesjax.sampling.chains import Chains
 from bayesjax.sampling.progress import Progress
-
-_RUNAWAY = {np.dtype(np.float64): 1e60, np.dtype(np.float32): 1e30}
 
 
 class Scout:
@@ -32,7 +30,7 @@ class Scout:
         """The chains and their windows are in its inner coordinates."""
         self._progress = progress
         self._first_transition = chains.num_transitions
-        self._too_far = _RUNAWAY[chains.dtype] + 1e3 * np.abs(target.points).max()
+        self._too_far = runaways.too_far(target)
 
     @property
     def transitions_used(self) -> int:
@@ -77,8 +75,4 @@ class Scout:
 
     def refuse_as_improper(self, coordinate: int) -> NoReturn:
         distance = np.abs(self.chains.current.position[:, coordinate]).max()
-        raise ModelError(
-            f"{self.target.coordinate_name(coordinate)} ran off to ±{distance:.0e} in warm-up, so "
-            "the posterior is improper or flat there. Give it a proper prior, and check the sign: "
-            "a log density is not a loss."
-        )
+        runaways.refuse_as_improper(self.target, coordinate, distance)

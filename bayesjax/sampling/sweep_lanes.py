@@ -18,9 +18,8 @@ from bayesjax.cores import usable_cores
 from bayesjax.kernels import streams
 from bayesjax.kernels.base import Kernel
 from bayesjax.kernels.loops import block_length, loop_with_noise, write_row
-from bayesjax.models.compiled import compile_once
+from bayesjax.models.compiled import compile_once, quick_cpu_options
 from bayesjax.models.precision import computing_in
-from bayesjax.sampling.on_threads import _compiler_options
 from bayesjax.sampling.sweep_stats import is_summed, statistics
 
 _ENTRIES_PER_CALL, _MAX_ROWS = 2**16, 1024
@@ -199,6 +198,6 @@ class Lanes:
                 jax.tree.map(lambda leaf: leaf[lane], chains),
                 self._words[lane],
                 Order(np.zeros(3, np.int32), np.zeros(3, self._dtype)),
-                compiler_options=None if self._on_device else _compiler_options(),
+                compiler_options=None if self._on_device else quick_cpu_options(),
             )
             self._capacity = self._program.out_info[1].stats.shape[1]

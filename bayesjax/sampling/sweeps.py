@@ -14,13 +14,11 @@ import numpy as np
 from bayesjax.adaptation.forms import Form
 from bayesjax.adaptation.scheme import Gain, Options, for_chains, tuning_for
 from bayesjax.arrays import PyTree
-from bayesjax.errors import ModelError
 from bayesjax.kernels.base import Kernel, count_coordinates
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.density import Density
-from bayesjax.sampling import starts, sweep_schedule
+from bayesjax.sampling import runaways, starts, sweep_schedule
 from bayesjax.sampling.sampler import Arrays, Report, Sampler, Trial
-from bayesjax.sampling.scout import _RUNAWAY
 from bayesjax.sampling.sweep_lanes import Chain, Lanes, Rows
 from bayesjax.sampling.sweep_schedule import Stage
 from bayesjax.sampling.sweep_stats import GRADIENTS, statistics, unpack
@@ -178,10 +176,8 @@ class SweepSampler(Sampler):
         if stage.length % thin:
             self._warm(stage.length % thin, 1, gain)
         rows, stats = self._warm(stage.length // thin, thin, gain)
-        target = self.target
         self._reaches.append(np.abs(rows.position).max(axis=(0, 1)))
-        too_far = _RUNAWAY[target.dtype] + 1e3 * np.abs(target.points).max()
-        self._refuse_as_improper(self._reaches[-1] > too_far)
+        self._refuse_as_improper(self._reaches[-1] > runaways.too_far(self.target))
         if stage.refits:
             tunings = self._chains.tuning.refit(rows.observed, np.bool_(stage.is_settling))
             self._chains = self._chains._replace(tuning=tunings)
@@ -210,12 +206,7 @@ class SweepSampler(Sampler):
 
     def _refuse_as_improper(self, has_run_off: np.ndarray) -> None:
         for coordinate in np.flatnonzero(has_run_off).tolist():
-            raise ModelError(
-                f"{self.target.coordinate_name(coordinate)} ran off to "
-                f"±{self._reaches[-1][coordinate]:.0e} in warm-up, so the posterior is improper or "
-                "flat there. Give it a proper prior, and check the sign: a log density is not "
-                "a loss."
-            )
+            runaways.refuse_as_improper(self.target, coordinate, self._reaches[-1][coordinate])
 
     def _restart_stragglers(self, log_densities: np.ndarray) -> None:
         heights = np.median(log_densities, axis=1)
