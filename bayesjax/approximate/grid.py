@@ -85,7 +85,7 @@ class GridPosterior(report.Judged):
 
 
 def grid_posterior(
-    source: Any,
+    model: Any,
     init: PyTree = None,
     *,
     data: Any = None,
@@ -96,7 +96,7 @@ def grid_posterior(
     """The posterior and its evidence by the trapezoid rule.
 
     Args:
-        source: A `Model`, or `logdensity(params)`, or `logdensity(params, data)`.
+        model: A `Model`, or `logdensity(params)`, or `logdensity(params, data)`.
         init: Where to start looking for the mode. A `Model` or a `grid` needs none.
         data: Any pytree.
         constraints: Entries of `bj.constraints`, in the structure of the parameters.
@@ -112,12 +112,12 @@ def grid_posterior(
     """
     with np.errstate(all="ignore"):
         if grid is None:
-            target = build_target(source, init, data=data, constraints=constraints)
+            target = build_target(model, init, data=data, constraints=constraints)
             mesh = _default_mesh(target, num_nodes)
         elif init is not None or num_nodes is not None:
             raise ModelError("`grid` fixes the nodes, so leave out `init` and `num_nodes`.")
         else:
-            mesh = chosen_mesh(source, grid, data, constraints)
+            mesh = chosen_mesh(model, grid, data, constraints)
         target, points = mesh.target, mesh.points()
         probabilities, log_evidence = _normalise(mesh)
         verdict = report.judge(target, [_cut_off(mesh), _too_coarse(probabilities)])

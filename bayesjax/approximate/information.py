@@ -31,7 +31,7 @@ _MOST_MEAN_SCORE = 1e-4
 
 
 def fisher_information(
-    source: Any,
+    model: Any,
     params: PyTree,
     *,
     data: Any = None,
@@ -43,7 +43,7 @@ def fisher_information(
     It works under `jit`, `vmap` and `grad`, and there gives NaN in place of an error.
 
     Args:
-        source: What the observations follow: `family(params)` or `family(params, data)` returning
+        model: What the observations follow: `family(params)` or `family(params, data)` returning
             a distribution, or a `Model`. That gives the expected information, E[score scoreᵀ],
             summed over the batch. A function that returns a log likelihood gives the observed
             information, minus its Hessian.
@@ -56,27 +56,27 @@ def fisher_information(
         ModelError: If the input cannot be used, or the support moves with the parameters.
     """
     count = whole_number("num_draws", num_draws, 1)
-    return _evaluate(source, params, data, key, count, is_prior=False)
+    return _evaluate(model, params, data, key, count, is_prior=False)
 
 
-def jeffreys_prior(source: Any) -> Callable[..., Array]:
+def jeffreys_prior(model: Any) -> Callable[..., Array]:
     """The function `log_prior(params, data=None)` = ½ log det of the expected information.
 
-    `source` is as in `fisher_information`. The prior is a density on the natural scale, and can be
+    `model` is as in `fisher_information`. The prior is a density on the natural scale, and can be
     added to any log density. It is not normalised and is often improper, so the evidence under it
     means nothing.
     """
 
     def log_prior(params: PyTree, data: Any = None) -> Array:
-        return _evaluate(source, params, data, 0, _NUM_DRAWS, is_prior=True)
+        return _evaluate(model, params, data, 0, _NUM_DRAWS, is_prior=True)
 
     return log_prior
 
 
 def _evaluate(
-    source: Any, params: PyTree, data: Any, key: Any, num_draws: int, *, is_prior: bool
+    model: Any, params: PyTree, data: Any, key: Any, num_draws: int, *, is_prior: bool
 ) -> Array:
-    family = _as_family(source, params, data)
+    family = _as_family(model, params, data)
     layout, x = _flatten(params)
 
     def information(data: Any, x: jax.Array, key: jax.Array) -> jax.Array:
@@ -102,7 +102,7 @@ def _evaluate(
         return _half_log_det(matrix) if is_prior else matrix
 
     stage, key = Stage(data, x, key), as_key(key)
-    result = stage.run(_call, stage.lift(information, source, x, key), x, key)
+    result = stage.run(_call, stage.lift(information, model, x, key), x, key)
     if not stage.is_traced and np.isnan(result).any():
         raise ModelError(
             f"The Fisher information is not defined at {params!r:.80}.{stage.describe_gaps()} "
@@ -116,12 +116,12 @@ def _call(function: Callable[..., Any], *args: Any) -> Any:
     return function(*args)
 
 
-def _as_family(source: Any, params: PyTree, data: Any) -> Callable[[PyTree, Any], Any]:
-    if isinstance(source, Model):
-        return _model_family(source, params)
+def _as_family(model: Any, params: PyTree, data: Any) -> Callable[[PyTree, Any], Any]:
+    if isinstance(model, Model):
+        return _model_family(model, params)
     count = int(data is not None)
-    check_signature(source, bool(count))
-    return lambda params, data: source(params, *[data] * count)
+    check_signature(model, bool(count))
+    return lambda params, data: model(params, *[data] * count)
 
 
 def _model_family(model: Model, params: PyTree) -> Callable[[PyTree, Any], Any]:

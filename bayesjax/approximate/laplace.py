@@ -19,7 +19,7 @@ from bayesjax.models.target import build_target
 
 
 def laplace(
-    source: Any,
+    model: Any,
     init: PyTree = None,
     *,
     data: Any = None,
@@ -36,7 +36,7 @@ def laplace(
     Where there is no smooth mode, as in a centred hierarchy, a variational fit stands in.
 
     Args:
-        source: A `Model`, or `logdensity(params)`, or `logdensity(params, data)`.
+        model: A `Model`, or `logdensity(params)`, or `logdensity(params, data)`.
         init: Where to start, on the natural scale. A `Model` needs none.
         data: Any pytree. New data of the same shapes reuse the compiled program.
         key: An integer or a JAX key, for the draws. The mode and the evidence ignore it.
@@ -53,7 +53,7 @@ def laplace(
         ConvergenceWarning: If the posterior is far from normal, or has no smooth mode.
     """
     seed = np.random.SeedSequence(seed_of(key))
-    target = build_target(source, init, starts=starts, data=data, constraints=constraints)
+    target = build_target(model, init, starts=starts, data=data, constraints=constraints)
     report.refuse_discrete(target, "laplace")
     num_draws = count_draws(num_draws, target.dimension)
     if target.dimension > MAX_DENSE:

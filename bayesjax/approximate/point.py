@@ -125,7 +125,7 @@ class PointEstimate(report.Judged):
 
 
 def mle(
-    source: Any,
+    model: Any,
     init: PyTree = None,
     *,
     data: Any = None,
@@ -138,14 +138,14 @@ def mle(
     A `Model`'s priors are left out, though their supports still bound the search. A plain
     function is taken to be the log likelihood. The arguments are those of `map_estimate`.
     """
-    target = build_target(source, init, starts=starts, data=data, constraints=constraints)
+    target = build_target(model, init, starts=starts, data=data, constraints=constraints)
     result = _maximise(target, "mle", starts is not None, standard_errors)
     report.warn_if_untrusted(result)
     return result
 
 
 def map_estimate(
-    source: Any,
+    model: Any,
     init: PyTree = None,
     *,
     data: Any = None,
@@ -156,7 +156,7 @@ def map_estimate(
     """The mode of the posterior on the natural scale, with standard errors. The search is local.
 
     Args:
-        source: A `Model`, or `logdensity(params)`, or `logdensity(params, data)`.
+        model: A `Model`, or `logdensity(params)`, or `logdensity(params, data)`.
         init: Where to start, on the natural scale. A `Model` needs none.
         data: Any pytree. New data of the same shapes reuse the compiled program.
         constraints: Entries of `bj.constraints`, in the structure of `init`.
@@ -170,7 +170,7 @@ def map_estimate(
     Warns:
         ConvergenceWarning: If the maximum is not confirmed, or lies on a boundary.
     """
-    target = build_target(source, init, starts=starts, data=data, constraints=constraints)
+    target = build_target(model, init, starts=starts, data=data, constraints=constraints)
     result = _maximise(target, "map", starts is not None, standard_errors)
     report.warn_if_untrusted(result)
     return result

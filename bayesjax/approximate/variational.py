@@ -22,7 +22,7 @@ _MOST_UNDERSTATEMENT = 1.25
 
 
 def variational(
-    source: Any,
+    model: Any,
     init: PyTree = None,
     *,
     data: Any = None,
@@ -37,7 +37,7 @@ def variational(
     """The normal on the unconstrained scale that maximises the ELBO. Nothing needs tuning.
 
     Args:
-        source: A `Model`, or `logdensity(params)`, or `logdensity(params, data)`.
+        model: A `Model`, or `logdensity(params)`, or `logdensity(params, data)`.
         init: Where to start, on the natural scale. A `Model` needs none.
         data: Any pytree. New data of the same shapes reuse the compiled programs.
         key: An integer or a JAX key. The same key repeats the fit.
@@ -60,7 +60,7 @@ def variational(
     seed = np.random.SeedSequence(seed_of(key))
     tolerance = in_range("tolerance", tolerance, 1e-12, 1, "a number above 0 and at most 1")
     max_steps = whole_number("max_steps", max_steps, 1)
-    target = build_target(source, init, data=data, constraints=constraints)
+    target = build_target(model, init, data=data, constraints=constraints)
     report.refuse_discrete(target, "variational")
     num_draws = count_draws(num_draws, target.dimension)
     result = maximise_elbo(Objective(target), seed, family, num_draws, tolerance, max_steps)
