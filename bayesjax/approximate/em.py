@@ -1,6 +1,5 @@
 """Maximum likelihood for mixtures by EM, from several starts."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -15,7 +14,9 @@ from bayesjax.approximate.clusters import Partition, partitions, subsample
 from bayesjax.approximate.mixtures import BernoulliMixture, GaussianMixture
 from bayesjax.arguments import in_range, seed_of, whole_number
 from bayesjax.arrays import is_traced
-from bayesjax.errors import ConvergenceWarning, ModelError
+from bayesjax.diagnostics.judged import Judged, warn_if_untrusted
+from bayesjax.diagnostics.verdict import Verdict
+from bayesjax.errors import ModelError
 from bayesjax.exact.calls import evaluate
 from bayesjax.exact.inputs import as_sample, as_shares
 
@@ -25,12 +26,12 @@ _SCREENING_ROWS = 2048
 
 
 @dataclass(frozen=True)
-class MixtureFit:
+class MixtureFit(Judged):
     mixture: Any
     """A `GaussianMixture` or `BernoulliMixture`."""
     history: np.ndarray
     """The log likelihood at the start that won, and after each step."""
-    problems: tuple[str, ...]
+    verdict: Verdict
 
     @property
     def log_likelihood(self) -> float:
@@ -39,10 +40,6 @@ class MixtureFit:
     @property
     def num_steps(self) -> int:
         return len(self.history) - 1
-
-    @property
-    def converged(self) -> bool:
-        return not self.problems
 
     def responsibilities(self, x: Any) -> np.ndarray:
         return self.mixture.responsibilities(x)
@@ -94,7 +91,7 @@ def gaussian_mixture(
         data, start, _Family(begin, flaws, least + added), key, num_starts, tolerance, max_steps
     )
     mixture = replace(fit.mixture, means=fit.mixture.means + centre)
-    return replace(fit, mixture=mixture.shaped(data.event_shape))
+    return warn_if_untrusted(replace(fit, mixture=mixture.shaped(data.event_shape)))
 
 
 def bernoulli_mixture(
@@ -118,7 +115,7 @@ def bernoulli_mixture(
     start = _as_start(components, BernoulliMixture, data)
     family = _Family(begin, lambda _: [], np.zeros(data.rows.shape[1]))
     fit = _fit(data, start, family, key, num_starts, tolerance, max_steps)
-    return replace(fit, mixture=fit.mixture.shaped(data.event_shape))
+    return warn_if_untrusted(replace(fit, mixture=fit.mixture.shaped(data.event_shape)))
 
 
 class _Data(NamedTuple):
@@ -211,9 +208,7 @@ def _report(result: _Run, count: float, problems: list[str]) -> MixtureFit:
             f"EM was still gaining {history[-1] - history[-2]:.2g} in log likelihood a step after "
             f"{len(history) - 1} steps. Raise max_steps, or fit fewer components."
         )
-    if problems:
-        warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=4)
-    return MixtureFit(result.mixture, history, tuple(problems))
+    return MixtureFit(result.mixture, history, Verdict(not problems, tuple(problems)))
 
 
 def _collapses(covariances: np.ndarray, least: np.ndarray) -> list[str]:

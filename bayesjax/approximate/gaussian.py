@@ -11,6 +11,7 @@ import numpy as np
 from bayesjax.approximate import report
 from bayesjax.approximate.objective import Objective
 from bayesjax.arguments import whole_number
+from bayesjax.diagnostics.judged import Judged
 from bayesjax.diagnostics.summary import Summary
 from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.diagnostics.weights import k_hat_limit, pareto_smooth, weighted_ess
@@ -66,7 +67,7 @@ class Check(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Approximation(report.Judged):
+class Approximation(Judged):
     """A normal approximation of the posterior on the unconstrained scale, and draws from it.
 
     Attributes:

@@ -15,6 +15,7 @@ from bayesjax.approximate.mode import find_best_mode
 from bayesjax.approximate.objective import Objective
 from bayesjax.arguments import whole_number
 from bayesjax.arrays import PyTree
+from bayesjax.diagnostics.judged import Judged, warn_if_untrusted
 from bayesjax.diagnostics.summary import Summary
 from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ModelError
@@ -29,7 +30,7 @@ _MOST_BEYOND = 1e-3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GridPosterior(report.Judged):
+class GridPosterior(Judged):
     """The posterior as probabilities on a grid, which has one axis for each parameter.
 
     Attributes:
@@ -123,8 +124,7 @@ def grid_posterior(
         verdict = report.judge(target, [_cut_off(mesh), _too_coarse(probabilities)])
     nodes = target.constrain(points)
     result = GridPosterior(nodes, probabilities, log_evidence, verdict, target.named(nodes))
-    report.warn_if_untrusted(result)
-    return result
+    return warn_if_untrusted(result)
 
 
 def _default_mesh(target: Target, num_nodes: int | None) -> Mesh:

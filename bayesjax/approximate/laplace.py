@@ -13,6 +13,7 @@ from bayesjax.approximate.objective import Objective
 from bayesjax.approximate.variational import maximise_elbo
 from bayesjax.arguments import seed_of
 from bayesjax.arrays import PyTree
+from bayesjax.diagnostics.judged import warn_if_untrusted
 from bayesjax.errors import ModelError
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import build_target
@@ -66,7 +67,7 @@ def laplace(
         mode = find_best_mode(objective, is_exact=starts is not None, hessian=True)
     result = _at_mode(objective, mode, seed, num_draws)
     if check or mode.failure:
-        report.warn_if_untrusted(result)
+        warn_if_untrusted(result)
     return result
 
 

@@ -12,6 +12,7 @@ from bayesjax.approximate import report
 from bayesjax.approximate.mode import MAX_DENSE, Mode, find_best_mode
 from bayesjax.approximate.objective import Objective
 from bayesjax.arrays import PyTree
+from bayesjax.diagnostics.judged import Judged, warn_if_untrusted
 from bayesjax.diagnostics.summary import Summary
 from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ModelError
@@ -24,7 +25,7 @@ _STEP = 1e-4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PointEstimate(report.Judged):
+class PointEstimate(Judged):
     """A maximum, its standard errors, and whether to trust them.
 
     Attributes:
@@ -140,8 +141,7 @@ def mle(
     """
     target = build_target(model, init, starts=starts, data=data, constraints=constraints)
     result = _maximise(target, "mle", starts is not None, standard_errors)
-    report.warn_if_untrusted(result)
-    return result
+    return warn_if_untrusted(result)
 
 
 def map_estimate(
@@ -172,8 +172,7 @@ def map_estimate(
     """
     target = build_target(model, init, starts=starts, data=data, constraints=constraints)
     result = _maximise(target, "map", starts is not None, standard_errors)
-    report.warn_if_untrusted(result)
-    return result
+    return warn_if_untrusted(result)
 
 
 def _maximise(

@@ -1,7 +1,6 @@
-"""What the estimates and approximations share: their input checks, verdict and table."""
+"""What the estimates and approximations share: their input checks, faults and table."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,36 +12,15 @@ from bayesjax.diagnostics.inputs import as_probabilities
 from bayesjax.diagnostics.labels import scalar_labels
 from bayesjax.diagnostics.summary import Summary
 from bayesjax.diagnostics.verdict import Verdict
-from bayesjax.errors import ConvergenceWarning, ModelError
+from bayesjax.errors import ModelError
 from bayesjax.models.target import Target
 
 PROBS = (0.025, 0.5, 0.975)
 
 
-class Judged:
-    """A result that knows whether it can be trusted."""
-
-    verdict: Verdict
-
-    @property
-    def converged(self) -> bool:
-        return self.verdict.converged
-
-    @property
-    def problems(self) -> tuple[str, ...]:
-        """What is wrong and what to do, worst first. A converged result may list blemishes."""
-        return self.verdict.problems
-
-
 def judge(target: Target, faults: Sequence[str | None], notes: Sequence[str] = ()) -> Verdict:
     found = (*target.warnings, *filter(None, faults))
     return Verdict(not found, (*found, *notes, *target.notes))
-
-
-def warn_if_untrusted(result: Judged) -> None:
-    """To be called by the public function itself, so that the warning points at its caller."""
-    if not result.converged:
-        warnings.warn(str(result.verdict), ConvergenceWarning, stacklevel=3)
 
 
 def refuse_discrete(target: Target, method: str) -> None:

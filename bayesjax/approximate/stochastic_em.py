@@ -1,6 +1,5 @@
 """Monte Carlo EM, for models whose hidden values can be drawn but not summed out."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +13,10 @@ from bayesjax.approximate.mode import first_scale, rescale
 from bayesjax.approximate.objective import one_by_one
 from bayesjax.arguments import as_key, whole_number
 from bayesjax.arrays import PyTree
+from bayesjax.diagnostics.judged import Judged, warn_if_untrusted
+from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.distributions.constraints import real
-from bayesjax.errors import ConvergenceWarning, ModelError
+from bayesjax.errors import ModelError
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import Target, build_target
@@ -28,18 +29,14 @@ _EDGE = 15.0  # on a log or logit scale
 
 
 @dataclass(frozen=True)
-class MonteCarloEstimate:
+class MonteCarloEstimate(Judged):
     estimate: PyTree
     """The average of the later half of the steps, on the natural scale."""
     monte_carlo_error: PyTree
     """Of that average. It says nothing of the estimate's sampling error."""
     history: PyTree
     """The parameters after each step, along a leading axis."""
-    problems: tuple[str, ...]
-
-    @property
-    def converged(self) -> bool:
-        return not self.problems
+    verdict: Verdict
 
 
 def monte_carlo_em(
@@ -75,14 +72,11 @@ def monte_carlo_em(
     with computing_in(target.dtype), np.errstate(all="ignore"):
         surface = _Expectation(target, log_joint, draw_hidden, as_key(key), num_draws)
         path, problem = _iterate(surface, target, max_steps)
-    if problem:
-        warnings.warn(problem, ConvergenceWarning, stacklevel=2)
     later = path[len(path) // 2 :]
     errors = jax.tree.map(_error_of_mean, target.constrain(later))
     estimate = target.constrain(later.mean(0))
-    return MonteCarloEstimate(
-        estimate, errors, target.constrain(path), (problem,) if problem else ()
-    )
+    verdict = Verdict(not problem, (problem,) if problem else ())
+    return warn_if_untrusted(MonteCarloEstimate(estimate, errors, target.constrain(path), verdict))
 
 
 class _Expectation:

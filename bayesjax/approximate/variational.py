@@ -12,6 +12,7 @@ from bayesjax.approximate.objective import Objective
 from bayesjax.approximate.opening import opening
 from bayesjax.arguments import in_range, seed_of, whole_number
 from bayesjax.arrays import PyTree
+from bayesjax.diagnostics.judged import warn_if_untrusted
 from bayesjax.errors import ModelError
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import build_target
@@ -65,7 +66,7 @@ def variational(
     num_draws = count_draws(num_draws, target.dimension)
     result = maximise_elbo(Objective(target), seed, family, num_draws, tolerance, max_steps)
     if check:
-        report.warn_if_untrusted(result)
+        warn_if_untrusted(result)
     return result
 
 

@@ -1,10 +1,10 @@
 """Can a run be trusted? The answer, in plain words."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -28,6 +28,12 @@ class Verdict:
 
     converged: bool
     problems: tuple[str, ...]
+
+    @classmethod
+    def of(cls, problems: Iterable[Problem]) -> Self:
+        ordered = sorted(problems, key=lambda problem: not problem.is_fatal)
+        converged = not any(problem.is_fatal for problem in ordered)
+        return cls(converged, tuple(problem.text for problem in ordered))
 
     def __str__(self) -> str:
         headline = "Converged." if self.converged else "Not converged."
@@ -85,9 +91,7 @@ def judge_together(runs: Sequence[Evidence]) -> list[Verdict]:
             mixing = assess_mixing(series, num_judged)
         columns = [column.reshape(len(members), -1) for column in mixing]
         for (index, run), *own in zip(members.items(), *columns, strict=True):
-            problems = sorted(_problems(run, Mixing(*own)), key=lambda p: not p.is_fatal)
-            converged = not any(problem.is_fatal for problem in problems)
-            verdicts[index] = Verdict(converged, tuple(problem.text for problem in problems))
+            verdicts[index] = Verdict.of(_problems(run, Mixing(*own)))
     return [verdicts[index] for index in range(len(runs))]
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesjax.approximate.report import Judged, as_columns, labels, warn_if_untrusted
+from bayesjax.approximate.report import as_columns, labels
 from bayesjax.arguments import in_range, seed_of, whole_number
 from bayesjax.diagnostics import tables
+from bayesjax.diagnostics.judged import Judged, warn_if_untrusted
 from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ModelError
 from bayesjax.evaluation.batches import fit_variants
@@ -123,8 +124,7 @@ def calibrate(
                 doubtful += not fit.converged
     names = (*labels({name: x.shape[1:] for name, x in truths.items()}), LIKELIHOOD)
     result = _judge(names, np.array(ranks), rate, doubtful, failures)
-    warn_if_untrusted(result)
-    return result
+    return warn_if_untrusted(result)
 
 
 def _simulate(template: Target, count: int, key: int) -> tuple[Arrays, Arrays]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.approximate.report import Judged
 from bayesjax.diagnostics import tables
 from bayesjax.diagnostics.inputs import as_real_array
+from bayesjax.diagnostics.judged import Judged
 from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ModelError
 from bayesjax.evaluation.folds import kfold

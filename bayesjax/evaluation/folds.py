@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesjax.approximate.report import warn_if_untrusted
 from bayesjax.arguments import seed_of, whole_number
+from bayesjax.diagnostics.judged import warn_if_untrusted
 from bayesjax.errors import ModelError
 from bayesjax.evaluation import replay
 from bayesjax.evaluation.batches import fit_variants
@@ -67,8 +67,7 @@ def kfold(
     masked = {name: _hold_out(target.observed[name], labels[name], present) for name in names}
     fits = fit_variants(target.source, target, masked, key, options)
     score = _score(target, labels, dict(zip(present.tolist(), fits, strict=True)))
-    warn_if_untrusted(score)
-    return score
+    return warn_if_untrusted(score)
 
 
 def _label(site: Site, values: np.ndarray, folds: Any, key: Any) -> np.ndarray:

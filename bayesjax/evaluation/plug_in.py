@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from bayesjax.approximate.point import PointEstimate, mle
-from bayesjax.approximate.report import refuse_discrete, warn_if_untrusted
+from bayesjax.approximate.report import refuse_discrete
 from bayesjax.arguments import whole_number
 from bayesjax.diagnostics.inputs import as_real_array
+from bayesjax.diagnostics.judged import warn_if_untrusted
 from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ModelError
 from bayesjax.evaluation import likelihoods
@@ -30,8 +31,7 @@ def aic(source: Any, *, num_parameters: int | None = None) -> Score:
     """
     source = _maximum(source, "aic")
     score = _penalised("aic", source, _count_parameters(source, num_parameters, "aic"))
-    warn_if_untrusted(score)
-    return score
+    return warn_if_untrusted(score)
 
 
 def bic(
@@ -47,8 +47,7 @@ def bic(
         num_observations = _count_observations(source)
     size = whole_number("num_observations", num_observations, 1)
     score = _penalised("bic", source, count * math.log(size) / 2)
-    warn_if_untrusted(score)
-    return score
+    return warn_if_untrusted(score)
 
 
 def dic(
@@ -87,8 +86,7 @@ def dic(
     size = float(effective if penalty == "mean" else 2 * totals.var(ddof=1))
     verdict = Verdict(not faults, faults)
     score = Score("dic", plug_in - size, size, verdict, _observations=terms.observations)
-    warn_if_untrusted(score)
-    return score
+    return warn_if_untrusted(score)
 
 
 def _mean_point(fit: Fit) -> np.ndarray:

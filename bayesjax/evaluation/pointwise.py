@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.approximate.report import warn_if_untrusted
 from bayesjax.arguments import in_range
 from bayesjax.diagnostics import weights
 from bayesjax.diagnostics.inputs import MIN_DRAWS
+from bayesjax.diagnostics.judged import warn_if_untrusted
 from bayesjax.diagnostics.precision import ess_mean
 from bayesjax.errors import ModelError
 from bayesjax.evaluation.likelihoods import Terms, read_terms
@@ -60,8 +60,7 @@ def loo(
     elpd, in_sample, k_hat = results
     faults = _tail_faults(stream, k_hat)
     score = pointwise_score("loo", terms, elpd, np.sum(in_sample - elpd), faults, k_hat)
-    warn_if_untrusted(score)
-    return score
+    return warn_if_untrusted(score)
 
 
 def waic(source: Any, *, observed: Names | None = None) -> Score:
@@ -83,8 +82,7 @@ def waic(source: Any, *, observed: Names | None = None) -> Score:
         )
     elpd = state[:, 0] - math.log(count) - variance
     score = pointwise_score("waic", terms, elpd, variance.sum(), faults)
-    warn_if_untrusted(score)
-    return score
+    return warn_if_untrusted(score)
 
 
 def log_predictive(
@@ -102,8 +100,7 @@ def log_predictive(
     """
     terms = read_terms(source, "log_predictive", observed, data, key, redraw)
     score = pointwise_score("log_predictive", terms, log_mean_density(terms.stream), math.nan, [])
-    warn_if_untrusted(score)
-    return score
+    return warn_if_untrusted(score)
 
 
 def log_mean_density(stream: Stream) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesjax.approximate.report import Judged
+from bayesjax.diagnostics.judged import Judged
 from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ModelError
 from bayesjax.evaluation.likelihoods import Terms

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from bayesjax.diagnostics.judged import JudgedLazily, warn_if_untrusted
 from bayesjax.diagnostics.problems import Problem
 from bayesjax.errors import ModelError
-from bayesjax.montecarlo.results import Judged, announced
 
 
 @dataclass(frozen=True, repr=False)
-class BayesFactor(Judged):
+class BayesFactor(JudgedLazily):
     """`log_value` is positive where the data favour the first model.
 
     Its `standard_error` is the Monte Carlo error alone, for independent runs. It leaves out the
@@ -62,7 +62,7 @@ def bayes_factor(first: Any, second: Any) -> BayesFactor:
             f"The models saw different observations ({len(seen[0]):,} and {len(seen[1]):,} "
             "values), so their evidence does not compare. Fit both to the same data."
         )
-    return announced(BayesFactor(values[0] - values[1], math.hypot(*errors), tuple(faults)))
+    return warn_if_untrusted(BayesFactor(values[0] - values[1], math.hypot(*errors), tuple(faults)))
 
 
 def _observations(result: Any) -> np.ndarray:

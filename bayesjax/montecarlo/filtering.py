@@ -12,6 +12,7 @@ from jax import lax
 
 from bayesjax.arguments import in_range, whole_number
 from bayesjax.arrays import Array, PyTree
+from bayesjax.diagnostics.judged import JudgedLazily, warn_if_untrusted
 from bayesjax.diagnostics.problems import Problem
 from bayesjax.diagnostics.weights import ess_of_weights
 from bayesjax.errors import ModelError
@@ -19,7 +20,6 @@ from bayesjax.kernels import streams
 from bayesjax.kernels.base import pytree_dataclass
 from bayesjax.montecarlo import inputs, laws
 from bayesjax.montecarlo.resampling import Resampler
-from bayesjax.montecarlo.results import Judged, announced
 from bayesjax.montecarlo.staging import Stage
 from bayesjax.montecarlo.state_space import Dynamics, Moment, StateSpaceModel, prepare
 
@@ -36,7 +36,7 @@ class History(NamedTuple):
 
 
 @pytree_dataclass
-class Filtered(Judged):
+class Filtered(JudgedLazily):
     """What a filter found. All but the last particles have the steps on their first axis.
 
     Attributes:
@@ -120,7 +120,7 @@ def particle_filter(
     dynamics = prepare(stage, model, params, series[0])
     result = stage.run(_filter, dynamics, plan, series, words)
     require_explained(stage, result, series)
-    return announced(result)
+    return warn_if_untrusted(result)
 
 
 def make_plan(num_particles: Any, resampling: str, resample_below: Any, history: bool) -> Plan:

@@ -11,6 +11,7 @@ import numpy as np
 
 from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array, PyTree, namespace
+from bayesjax.diagnostics.judged import JudgedLazily, warn_if_untrusted
 from bayesjax.diagnostics.problems import Problem
 from bayesjax.diagnostics.weights import (
     Smoothed,
@@ -27,7 +28,6 @@ from bayesjax.montecarlo.inputs import key_argument, require_memory, unwrap_key
 from bayesjax.montecarlo.integration import Estimate, estimate, lift_integrand, spread_of, weighted
 from bayesjax.montecarlo.proposals import Proposals, no_density_error, propose
 from bayesjax.montecarlo.resampling import resample
-from bayesjax.montecarlo.results import Judged, announced
 from bayesjax.montecarlo.staging import Sizes, Stage, batch_size
 
 MIN_ESS = 100
@@ -36,7 +36,7 @@ _SURE_SHARE = 0.5
 
 
 @pytree_dataclass
-class ImportanceSample(Judged):
+class ImportanceSample(JudgedLazily):
     """Weighted draws, along a leading axis.
 
     Attributes:
@@ -91,7 +91,7 @@ class ImportanceSample(Judged):
         integrand = lift_integrand(stage, function, example)
         log_weights = self._smoothed.log_weights if smooth else self.log_weights
         sizes = Sizes((batch_size(integrand, len(log_weights)),))
-        return announced(stage.run(_average, integrand, self.draws, log_weights, sizes))
+        return warn_if_untrusted(stage.run(_average, integrand, self.draws, log_weights, sizes))
 
     def resample(self, num_draws: int | None = None, *, key: Any = 0) -> PyTree:
         """Draws of equal weight, by systematic resampling of the smoothed weights."""
@@ -143,7 +143,7 @@ def importance(
         raise no_density_error(stage, count)
     if not stage.is_traced and result.log_weights.max() == np.inf:
         raise ModelError("The log density is +inf at some draws. Look for a pole or an overflow.")
-    return announced(result)
+    return warn_if_untrusted(result)
 
 
 def _weigh(proposals: Proposals, sizes: Sizes, words: jax.Array) -> ImportanceSample:

@@ -11,6 +11,7 @@ from jax import lax
 
 from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array, PyTree
+from bayesjax.diagnostics.judged import JudgedLazily, warn_if_untrusted
 from bayesjax.diagnostics.problems import Problem
 from bayesjax.errors import ModelError
 from bayesjax.kernels import streams
@@ -19,7 +20,6 @@ from bayesjax.montecarlo import laws
 from bayesjax.montecarlo.direct import lift_simulation
 from bayesjax.montecarlo.inputs import key_argument, unwrap_key
 from bayesjax.montecarlo.proposals import is_model, propose
-from bayesjax.montecarlo.results import Judged, announced
 from bayesjax.montecarlo.staging import Sizes, Stage, batch_size
 
 # With an infinite variance, a few draws hold most of the squares however many are taken.
@@ -27,7 +27,7 @@ _MIN_SUPPORT = 10
 
 
 @pytree_dataclass
-class Estimate(Judged):
+class Estimate(JudgedLazily):
     """An expectation with its Monte Carlo error. Each has the shape of the integrand's value.
 
     Attributes:
@@ -95,7 +95,7 @@ def integrate(
         example = laws.example_of(distribution)
     integrand = lift_integrand(stage, function, example)
     sizes = Sizes((count, batch_size((source, integrand), count)))
-    return announced(stage.run(_integrate, source, integrand, sizes, words))
+    return warn_if_untrusted(stage.run(_integrate, source, integrand, sizes, words))
 
 
 def lift_integrand(stage: Stage, function: Any, example: PyTree) -> Callable[..., jax.Array]:

@@ -18,6 +18,7 @@ from jax import lax
 from bayesjax import kernels
 from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array
+from bayesjax.diagnostics.judged import JudgedLazily, warn_if_untrusted
 from bayesjax.diagnostics.problems import Problem
 from bayesjax.diagnostics.summary import Summary, summarize
 from bayesjax.diagnostics.verdict import judge
@@ -31,7 +32,6 @@ from bayesjax.montecarlo import filtering, inputs, moves
 from bayesjax.montecarlo.bridge import prior_target
 from bayesjax.montecarlo.filtering import Plan
 from bayesjax.montecarlo.moves import Moving
-from bayesjax.montecarlo.results import Judged, announced
 from bayesjax.montecarlo.staging import Sizes, Stage, evaluate, thread_pool
 from bayesjax.montecarlo.state_space import Dynamics, prepare
 from bayesjax.montecarlo.tuning import fit_metric
@@ -46,7 +46,7 @@ _ACCEPTANCE = 0.2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ParticleChains(Judged):
+class ParticleChains(JudgedLazily):
     """Draws of the parameters of a state-space model.
 
     Attributes:
@@ -126,7 +126,7 @@ def particle_mcmc(
         noise = chains.warm_up(thin, adapts_particles=num_particles is None)
         positions, log_density, acceptance = chains.draw(shape[1], thin)
     stats = {"log_density": log_density, "acceptance": acceptance}
-    return announced(ParticleChains(positions, stats, chains.num_particles, noise, target))
+    return warn_if_untrusted(ParticleChains(positions, stats, chains.num_particles, noise, target))
 
 
 def _plan(num_particles: int) -> Plan:

@@ -10,6 +10,7 @@ from jax import lax
 
 from bayesjax.arguments import in_range, whole_number
 from bayesjax.arrays import Array, PyTree
+from bayesjax.diagnostics.judged import JudgedLazily
 from bayesjax.diagnostics.problems import Problem
 from bayesjax.errors import ModelError
 from bayesjax.kernels import streams
@@ -18,7 +19,6 @@ from bayesjax.montecarlo import laws
 from bayesjax.montecarlo.inputs import key_argument, require_memory, unwrap_key
 from bayesjax.montecarlo.proposals import FromLaw, Proposals, no_density_error, propose
 from bayesjax.montecarlo.resampling import running_sum
-from bayesjax.montecarlo.results import Judged
 from bayesjax.montecarlo.staging import Sizes, Stage, batch_size
 
 MAX_PROPOSALS = 10**8
@@ -29,7 +29,7 @@ _NUM_PROBES = 512
 
 
 @pytree_dataclass
-class RejectionSample(Judged):
+class RejectionSample(JudgedLazily):
     """Draws along a leading axis, and what they cost.
 
     Attributes:

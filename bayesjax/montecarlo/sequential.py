@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from bayesjax.arguments import in_range, whole_number
+from bayesjax.diagnostics.judged import JudgedLazily, warn_if_untrusted
 from bayesjax.diagnostics.precision import ess_bulk
 from bayesjax.diagnostics.problems import Problem
 from bayesjax.diagnostics.summary import Summary, summarize
@@ -28,7 +29,6 @@ from bayesjax.montecarlo.bridge import (
 from bayesjax.montecarlo.mover import Mover
 from bayesjax.montecarlo.moves import Recipe
 from bayesjax.montecarlo.resampling import Resampler
-from bayesjax.montecarlo.results import Judged, announced
 from bayesjax.montecarlo.staging import Sizes, evaluate, thread_pool
 from bayesjax.montecarlo.tempering import Families, Population, Schedule, Step
 from bayesjax.montecarlo.tuning import Pace
@@ -40,7 +40,7 @@ _MIN_PARTICLES, _NUM_RUNS, _COPIES_IN_MEMORY = 16, 4, 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Particles(Judged):
+class Particles(JudgedLazily):
     """Posterior draws of equal weight, the evidence, and whether to trust them."""
 
     _source: Any
@@ -97,7 +97,7 @@ class Particles(Judged):
         batch = read_batch(self._source, self._prior, data)
         require_no_local_variables(self._source, batch.target)
         require_same_prior(self._batches[0].target, batch.target, self._population.positions)
-        return announced(_advance(replace(self, _batches=(*self._batches, batch))))
+        return warn_if_untrusted(_advance(replace(self, _batches=(*self._batches, batch))))
 
     @cached_property
     def _named(self) -> dict[str, np.ndarray]:
@@ -188,7 +188,7 @@ def smc(
     if is_automatic and not result.converged and not batch.warnings:
         larger = Resampler(resampling, _SECOND_RUN_FACTOR * count)
         result = _from_prior(setup, replace(schedule, resampler=larger), ~words)
-    return announced(result)
+    return warn_if_untrusted(result)
 
 
 def _from_prior(

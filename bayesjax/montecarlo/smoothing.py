@@ -16,6 +16,7 @@ from jax import lax
 
 from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array, PyTree
+from bayesjax.diagnostics.judged import JudgedLazily, warn_if_untrusted
 from bayesjax.diagnostics.problems import Problem
 from bayesjax.kernels import streams
 from bayesjax.kernels.accept import acceptance_probability, select
@@ -23,7 +24,6 @@ from bayesjax.kernels.base import pytree_dataclass
 from bayesjax.montecarlo import filtering, inputs, laws
 from bayesjax.montecarlo.filtering import Filtered, History, Plan, take
 from bayesjax.montecarlo.quantiles import Table
-from bayesjax.montecarlo.results import Judged, announced
 from bayesjax.montecarlo.staging import Sizes
 from bayesjax.montecarlo.state_space import Dynamics, prepare
 
@@ -32,7 +32,7 @@ _MIN_DISTINCT = 10
 
 
 @pytree_dataclass
-class Smoothed(Judged):
+class Smoothed(JudgedLazily):
     """Draws of the whole hidden path, given every observation.
 
     Attributes:
@@ -82,7 +82,7 @@ def particle_smoother(
     inputs.require_memory(f"{num_paths:,} paths", numbers, "Lower num_paths.")
     result = stage.run(_smooth, dynamics, plan, sizes, series, words)
     filtering.require_explained(stage, result.filtered, series)
-    return announced(result)
+    return warn_if_untrusted(result)
 
 
 def _smooth(

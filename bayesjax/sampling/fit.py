@@ -1,7 +1,6 @@
 """The result of `sample`."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -13,9 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayesjax.arguments import whole_number
+from bayesjax.diagnostics.judged import Judged, warn_if_untrusted
 from bayesjax.diagnostics.summary import Summary, summarize
 from bayesjax.diagnostics.verdict import Verdict
-from bayesjax.errors import ConvergenceWarning, ModelError
+from bayesjax.errors import ModelError
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import Target
 from bayesjax.models.trees import map_leaves
@@ -30,7 +30,7 @@ from bayesjax.sampling.record import Record, describe, pack
 from bayesjax.sampling.running import make_record
 
 
-class Fit:
+class Fit(Judged):
     """Posterior draws, how they were made, and whether to trust them."""
 
     def __init__(self, record: Record, target: Target | None, keep: Keep = None) -> None:
@@ -100,15 +100,6 @@ class Fit:
     def updates(self) -> dict[str, str]:
         """What ran on each variable."""
         return self._record.report.updates
-
-    @property
-    def converged(self) -> bool:
-        return self.verdict.converged
-
-    @property
-    def problems(self) -> tuple[str, ...]:
-        """What is wrong and what to do, worst first. A converged fit may list small blemishes."""
-        return self.verdict.problems
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -207,7 +198,8 @@ class Fit:
         longer = make_record(
             self.target, record.settings, length, self._keep, progress, None, record
         )
-        return checked(Fit(longer, self.target, self._keep), check)
+        fit = Fit(longer, self.target, self._keep)
+        return warn_if_untrusted(fit) if check else fit
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one .npz file, at exactly `path`, for `bj.load`. It holds no code and no data."""
@@ -229,13 +221,6 @@ class Fit:
         if len(set(report.updates.values())) > 1:
             lines += [f"  {name}: {update}" for name, update in report.updates.items()]
         return "\n".join([*lines, str(self.verdict)])
-
-
-def checked(fit: Fit, check: bool) -> Fit:
-    """Warns the caller's caller, if the fit cannot be trusted."""
-    if check and not fit.converged:
-        warnings.warn(str(fit.verdict), ConvergenceWarning, stacklevel=3)
-    return fit
 
 
 def judge_fits(fits: Sequence[Fit]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from bayesjax.arrays import PyTree
+from bayesjax.diagnostics.judged import Judged
 from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ConvergenceWarning, ModelError
 from bayesjax.models.target import Target, build_targets
@@ -26,14 +27,11 @@ from bayesjax.sampling.settings import check_settings
 _LISTED, _JUDGED_AT_ONCE = 5, 256
 
 
-class FailedFit:
+class FailedFit(Judged):
     """Stands in for the fit of a data set that could not be sampled."""
 
-    converged = False
-
     def __init__(self, error: ModelError) -> None:
-        self.error, self.problems = error, (str(error),)
-        self.verdict = Verdict(False, self.problems)
+        self.error, self.verdict = error, Verdict(False, (str(error),))
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_") or not hasattr(Fit, name):

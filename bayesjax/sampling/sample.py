@@ -10,9 +10,10 @@ from numpy.typing import DTypeLike
 
 from bayesjax.adaptation.step_size import TARGET_ACCEPTANCE
 from bayesjax.arrays import PyTree
+from bayesjax.diagnostics.judged import warn_if_untrusted
 from bayesjax.errors import ModelError
 from bayesjax.models.target import build_target
-from bayesjax.sampling.fit import Fit, checked
+from bayesjax.sampling.fit import Fit
 from bayesjax.sampling.hosts import is_alone
 from bayesjax.sampling.keeping import Keep
 from bayesjax.sampling.length import Length
@@ -106,7 +107,8 @@ def sample(
         num_devices=num_devices,
     )
     record = make_record(target, settings, length, keep, progress, as_folder(checkpoint))
-    return checked(Fit(record, target, keep), check)
+    fit = Fit(record, target, keep)
+    return warn_if_untrusted(fit) if check else fit
 
 
 def as_folder(checkpoint: Any) -> Path | None:

@@ -12,6 +12,21 @@ from bayesjax.errors import ConvergenceWarning
 
 
 class Judged:
+    """A result that knows whether it can be trusted."""
+
+    verdict: Verdict
+
+    @property
+    def converged(self) -> bool:
+        return self.verdict.converged
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """What is wrong and what to do, worst first. A converged result may list blemishes."""
+        return self.verdict.problems
+
+
+class JudgedLazily(Judged):
     """The verdict is worked out on first use, so a result that left a `jit` has one too."""
 
     def _problems(self) -> Iterator[Problem]:
@@ -20,25 +35,14 @@ class Judged:
     @cached_property
     def verdict(self) -> Verdict:
         """`converged` and `problems` together, printable."""
-        found = sorted(self._problems(), key=lambda problem: not problem.is_fatal)
-        converged = not any(problem.is_fatal for problem in found)
-        return Verdict(converged, tuple(dict.fromkeys(problem.text for problem in found)))
-
-    @property
-    def converged(self) -> bool:
-        return self.verdict.converged
-
-    @property
-    def problems(self) -> tuple[str, ...]:
-        """What is wrong and what to do, worst first."""
-        return self.verdict.problems
+        return Verdict.of(dict.fromkeys(self._problems()))
 
 
 T = TypeVar("T", bound=Judged)
 
 
-def announced(result: T) -> T:
-    """`result`, after a warning to the caller's caller if it cannot be trusted."""
+def warn_if_untrusted(result: T) -> T:
+    """Returns `result`. Call it from the public function, so the warning points at its caller."""
     if not is_traced(result) and not result.converged:
         warnings.warn(str(result.verdict), ConvergenceWarning, stacklevel=3)
     return result
