@@ -21,3 +21,8 @@ def is_tracer(value: Any) -> bool:
 def is_traced(tree: PyTree) -> bool:
     """Whether any leaf belongs to a JAX trace, so that its value cannot be read."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def even_length(total: int, longest: int) -> int:
+    """The length of the fewest equal pieces that cover `total`."""
+    return max(-(-total // max(-(-total // longest), 1)), 1)

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from bayesjax import streams
 from bayesjax.adaptation.scheme import Gain, Options, Tuning, for_chains, tuning_for
 from bayesjax.arrays import Array, PyTree
-from bayesjax.kernels import streams
 from bayesjax.kernels.base import Kernel, count_coordinates
 
 _MIN_WINDOW, _USUAL_WINDOWS = 15, 20

@@ -17,8 +17,8 @@ from bayesjax.arrays import is_traced
 from bayesjax.diagnostics.judged import Judged, warn_if_untrusted
 from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import evaluate
-from bayesjax.exact.inputs import as_sample, as_shares
+from bayesjax.numerics.calls import evaluate
+from bayesjax.numerics.inputs import as_sample, as_shares
 
 _STEPS_A_CALL = 64
 _SCREENING_TOLERANCE = 1e-4

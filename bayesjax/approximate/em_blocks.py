@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from bayesjax.arrays import Array, namespace
-from bayesjax.exact.small import even_length
+from bayesjax.arrays import Array, even_length, namespace
 
 _NUMBERS_A_BLOCK = 2**15
 # A variance gains this share of itself, and the square of this share of the data's variance, which

@@ -7,10 +7,10 @@ import numpy as np
 from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import alike
-from bayesjax.exact.inputs import as_finite, as_floats, as_shares, require_room
-from bayesjax.exact.logs import safe_log
 from bayesjax.kernels.base import pytree_dataclass
+from bayesjax.numerics.calls import alike
+from bayesjax.numerics.inputs import as_finite, as_floats, as_shares, require_room
+from bayesjax.numerics.logs import safe_log
 
 
 @pytree_dataclass

@@ -8,10 +8,11 @@ import numpy as np
 from jax import lax
 
 from bayesjax.arguments import as_key, whole_number
-from bayesjax.arrays import Array, namespace
+from bayesjax.arrays import Array, even_length, namespace
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import alike, evaluate, with_sizes
-from bayesjax.exact.inputs import (
+from bayesjax.kernels.base import pytree_dataclass
+from bayesjax.numerics.calls import alike, evaluate, with_sizes
+from bayesjax.numerics.inputs import (
     as_covariance,
     as_finite,
     as_floats,
@@ -21,9 +22,7 @@ from bayesjax.exact.inputs import (
     require,
     require_shape,
 )
-from bayesjax.exact.logs import log_sum, safe_log
-from bayesjax.exact.small import even_length
-from bayesjax.kernels.base import pytree_dataclass
+from bayesjax.numerics.logs import log_sum, safe_log
 
 _PAIRS_A_TILE = 2**16  # these fit in a core's cache
 _UNROLLED_COORDINATES = 16

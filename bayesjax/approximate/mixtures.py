@@ -18,8 +18,9 @@ from bayesjax.approximate.em_blocks import (
 )
 from bayesjax.arrays import Array
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import alike, evaluate
-from bayesjax.exact.inputs import (
+from bayesjax.kernels.base import pytree_dataclass
+from bayesjax.numerics.calls import alike, evaluate
+from bayesjax.numerics.inputs import (
     as_covariance,
     as_finite,
     as_law,
@@ -28,8 +29,7 @@ from bayesjax.exact.inputs import (
     require,
     require_shape,
 )
-from bayesjax.exact.logs import log_sum, safe_log
-from bayesjax.kernels.base import pytree_dataclass
+from bayesjax.numerics.logs import log_sum, safe_log
 
 _UNROLLED_COORDINATES = 32  # XLA is slow to sum over any axis but the last
 _LEAST_PROBABILITY = 1e-10

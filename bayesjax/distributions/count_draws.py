@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from bayesjax import streams
 from bayesjax.arrays import Array
 from bayesjax.distributions.ops import Shape
 from bayesjax.distributions.uniform_draws import open_uniform, until_accepted
-from bayesjax.kernels import streams
 
 # The rejection method's constants hold from this mean.
 _LARGE_MEAN = 10.0

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from bayesjax import streams
 from bayesjax.distributions.ops import Shape
-from bayesjax.kernels import streams
 
 # Lanes are few enough to stay in cache, and draws a lane so many that they finish together.
 _LEAST_LANES = 256

@@ -20,7 +20,7 @@ from bayesjax.evaluation.likelihoods import Terms, read_terms
 from bayesjax.evaluation.predictive import Names
 from bayesjax.evaluation.scores import Score, name_entries, pointwise_score, require_usable
 from bayesjax.evaluation.streams import Stream, add_moments, for_blocks, moments_from
-from bayesjax.exact.logs import log_sum
+from bayesjax.numerics.logs import log_sum
 from bayesjax.sampling.fit import Fit
 
 # Past this variance of one log likelihood, WAIC's approximation fails.

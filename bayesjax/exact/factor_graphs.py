@@ -7,12 +7,12 @@ import numpy as np
 
 from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import alike
-from bayesjax.exact.inputs import as_log_weights, as_non_negative
 from bayesjax.exact.labels import merged_variables, place_of
-from bayesjax.exact.logs import log_sum, or_zero, safe_log
 from bayesjax.exact.tables import Table
 from bayesjax.models.trees import suggest_name
+from bayesjax.numerics.calls import alike
+from bayesjax.numerics.inputs import as_log_weights, as_non_negative
+from bayesjax.numerics.logs import log_sum, or_zero, safe_log
 
 
 class Beliefs(NamedTuple):

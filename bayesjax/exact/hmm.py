@@ -14,10 +14,10 @@ import numpy as np
 from bayesjax.arguments import as_key, whole_number
 from bayesjax.arrays import Array, is_traced
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import evaluate, with_sizes
-from bayesjax.exact.inputs import as_law, as_log_weights, require_room, require_shape
-from bayesjax.exact.logs import or_zero, pick, safe_log
 from bayesjax.exact.sweeps import Chain, forward, log_likelihood, scan_moves, sweep
+from bayesjax.numerics.calls import evaluate, with_sizes
+from bayesjax.numerics.inputs import as_law, as_log_weights, require_room, require_shape
+from bayesjax.numerics.logs import or_zero, pick, safe_log
 
 
 class StateProbabilities(NamedTuple):

@@ -8,9 +8,9 @@ from bayesjax import distributions
 from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.distributions import Distribution
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import alike
-from bayesjax.exact.inputs import as_law, require_room
-from bayesjax.exact.logs import or_zero, safe_log
+from bayesjax.numerics.calls import alike
+from bayesjax.numerics.inputs import as_law, require_room
+from bayesjax.numerics.logs import or_zero, safe_log
 
 _FARTHEST_SCORE = 7.9  # beyond it, a normal probability rounds to 1
 _NUM_NODES = 8001

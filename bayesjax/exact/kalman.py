@@ -9,9 +9,9 @@ from jax import lax
 
 from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import evaluate
-from bayesjax.exact.inputs import as_covariance, as_finite, as_floats, require, require_room
-from bayesjax.exact.small import solve_covariance, solve_definite, times
+from bayesjax.numerics.calls import evaluate
+from bayesjax.numerics.inputs import as_covariance, as_finite, as_floats, require, require_room
+from bayesjax.numerics.small import solve_covariance, solve_definite, times
 
 
 class LinearGaussian(NamedTuple):

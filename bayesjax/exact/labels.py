@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesjax.errors import ModelError
-from bayesjax.exact.inputs import require_room
+from bayesjax.numerics.inputs import require_room
 
 TOO_LARGE = "Take marginals earlier, or pass the tables to sum_product"
 

@@ -11,10 +11,10 @@ from jax import lax
 from bayesjax.arguments import as_key, whole_number
 from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import alike, evaluate, with_sizes
-from bayesjax.exact.inputs import as_floats, as_law, require, require_room, require_shape
-from bayesjax.exact.logs import pick
-from bayesjax.exact.small import times
+from bayesjax.numerics.calls import alike, evaluate, with_sizes
+from bayesjax.numerics.inputs import as_floats, as_law, require, require_room, require_shape
+from bayesjax.numerics.logs import pick
+from bayesjax.numerics.small import times
 
 
 @jax.tree_util.register_pytree_node_class

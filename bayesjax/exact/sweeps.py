@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from bayesjax.exact.logs import log_sum, or_zero, safe_log
-from bayesjax.exact.small import times
+from bayesjax.numerics.logs import log_sum, or_zero, safe_log
+from bayesjax.numerics.small import times
 
 
 class Chain(NamedTuple):

@@ -12,11 +12,11 @@ from bayesjax.arguments import as_key, whole_number
 from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.diagnostics.tables import as_text
 from bayesjax.errors import ModelError
-from bayesjax.exact.calls import alike
 from bayesjax.exact.information import entropy, kl_divergence
-from bayesjax.exact.inputs import as_law, require_room
 from bayesjax.exact.labels import TOO_LARGE, as_values, distinct, merged_variables, place_of
 from bayesjax.models.trees import suggest_name
+from bayesjax.numerics.calls import alike
+from bayesjax.numerics.inputs import as_law, require_room
 
 Quantity = str | Callable[..., Any]
 _SHOWN_ROWS = 40

@@ -2,8 +2,8 @@
 
 import jax
 
+from bayesjax import streams
 from bayesjax.arrays import PyTree
-from bayesjax.kernels import streams
 from bayesjax.kernels.base import Kernel, State, count_coordinates
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.noise import NUM_UNIFORMS, Noise

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from bayesjax import streams
 from bayesjax.arrays import Array, PyTree
 from bayesjax.errors import ModelError
-from bayesjax.kernels import streams
 from bayesjax.kernels.arguments import function
 from bayesjax.kernels.base import LogDensity, evaluate, float_width, pytree_dataclass
 from bayesjax.kernels.blocks import Block, Outcome, block_fields

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
+from bayesjax import streams
 from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array, PyTree
 from bayesjax.errors import ModelError
-from bayesjax.kernels import streams
 from bayesjax.kernels.accept import acceptance_probability
 from bayesjax.kernels.arguments import per_coordinate
 from bayesjax.kernels.base import (

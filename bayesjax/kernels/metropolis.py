@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from bayesjax import streams
 from bayesjax.arguments import as_key, in_range
 from bayesjax.arrays import Array, PyTree
 from bayesjax.errors import ModelError
-from bayesjax.kernels import streams
 from bayesjax.kernels.accept import acceptance_probability, select
 from bayesjax.kernels.arguments import function
 from bayesjax.kernels.base import Kernel, State, as_arrays, evaluate, pytree_dataclass, static

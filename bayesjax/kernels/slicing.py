@@ -10,9 +10,9 @@ import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
+from bayesjax import streams
 from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array, PyTree
-from bayesjax.kernels import streams
 from bayesjax.kernels.accept import select
 from bayesjax.kernels.arguments import function, per_coordinate, require_fit
 from bayesjax.kernels.base import (

@@ -9,9 +9,9 @@ import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
+from bayesjax import streams
 from bayesjax.arrays import Array, PyTree
 from bayesjax.errors import ModelError
-from bayesjax.kernels import streams
 from bayesjax.kernels.arguments import checked_metric, function, per_coordinate, require_fit
 from bayesjax.kernels.base import (
     State,

@@ -15,10 +15,10 @@ from bayesjax.errors import ModelError
 from bayesjax.kernels.base import pytree_dataclass
 from bayesjax.models.broadcasts import broadcast_warnings
 from bayesjax.models.model import Model
+from bayesjax.models.staging import Stage, evaluate
 from bayesjax.models.target import Target, build_target
 from bayesjax.montecarlo import laws
 from bayesjax.montecarlo.proposals import is_model, target_with_prior
-from bayesjax.montecarlo.staging import Stage, evaluate
 
 Function = Callable[[jax.Array], jax.Array]
 _LONE_NAME = "x"

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from bayesjax import streams
 from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array
 from bayesjax.errors import ModelError
-from bayesjax.kernels import streams
+from bayesjax.models.staging import Sizes, Stage, batch_size, evaluate
 from bayesjax.montecarlo import laws
 from bayesjax.montecarlo.inputs import key_argument, require_memory, unwrap_key
 from bayesjax.montecarlo.quantiles import Quantile
-from bayesjax.montecarlo.staging import Sizes, Stage, batch_size, evaluate
 
 
 def inverse_cdf(quantile: Any, num_draws: int, *, key: Any = 0) -> Array:

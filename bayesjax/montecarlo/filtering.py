@@ -10,18 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from bayesjax import streams
 from bayesjax.arguments import in_range, whole_number
 from bayesjax.arrays import Array, PyTree
 from bayesjax.diagnostics.judged import JudgedLazily, warn_if_untrusted
 from bayesjax.diagnostics.problems import Problem
 from bayesjax.diagnostics.weights import ess_of_weights
 from bayesjax.errors import ModelError
-from bayesjax.kernels import streams
 from bayesjax.kernels.base import pytree_dataclass
+from bayesjax.models.staging import Stage
 from bayesjax.montecarlo import inputs, laws
 from bayesjax.montecarlo.resampling import Resampler
-from bayesjax.montecarlo.staging import Stage
 from bayesjax.montecarlo.state_space import Dynamics, Moment, StateSpaceModel, prepare
+from bayesjax.numerics.inputs import copied_floats
 
 # A step that leaves fewer effective particles than this adds an error near 1 to the estimate.
 _MIN_ESS = 3
@@ -130,7 +131,7 @@ def make_plan(num_particles: Any, resampling: str, resample_below: Any, history:
 
 
 def as_series(observations: Any) -> Array:
-    series = inputs.as_floats("observations", observations)
+    series = copied_floats("observations", observations)
     if not series.ndim or not series.size:
         raise ModelError(f"observations has shape {series.shape}; give at least one step.")
     inputs.require_all("observations", series, abs(series) != np.inf, "finite, or NaN if missing")

@@ -22,13 +22,13 @@ from bayesjax.diagnostics.weights import (
 )
 from bayesjax.errors import ModelError
 from bayesjax.kernels.base import pytree_dataclass
+from bayesjax.models.staging import Sizes, Stage, batch_size
 from bayesjax.montecarlo import laws
 from bayesjax.montecarlo.direct import in_batches
 from bayesjax.montecarlo.inputs import key_argument, require_memory, unwrap_key
 from bayesjax.montecarlo.integration import Estimate, estimate, lift_integrand, spread_of, weighted
 from bayesjax.montecarlo.proposals import Proposals, no_density_error, propose
 from bayesjax.montecarlo.resampling import resample
-from bayesjax.montecarlo.staging import Sizes, Stage, batch_size
 
 MIN_ESS = 100
 # Past this ESS, no few weights can sway the estimate, whatever shape a fit gives their tail.

@@ -9,18 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from bayesjax import streams
 from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array, PyTree
 from bayesjax.diagnostics.judged import JudgedLazily, warn_if_untrusted
 from bayesjax.diagnostics.problems import Problem
 from bayesjax.errors import ModelError
-from bayesjax.kernels import streams
 from bayesjax.kernels.base import pytree_dataclass
+from bayesjax.models.staging import Sizes, Stage, batch_size
 from bayesjax.montecarlo import laws
 from bayesjax.montecarlo.direct import lift_simulation
 from bayesjax.montecarlo.inputs import key_argument, unwrap_key
 from bayesjax.montecarlo.proposals import is_model, propose
-from bayesjax.montecarlo.staging import Sizes, Stage, batch_size
 
 # With an infinite variance, a few draws hold most of the squares however many are taken.
 _MIN_SUPPORT = 10

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from bayesjax import kernels
+from bayesjax import kernels, streams
 from bayesjax.arrays import Array
-from bayesjax.kernels import streams
 from bayesjax.kernels.base import pytree_dataclass
 from bayesjax.montecarlo import laws
 from bayesjax.montecarlo.bridge import Bridge, usable_force

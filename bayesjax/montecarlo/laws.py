@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesjax import streams
 from bayesjax.arrays import PyTree
 from bayesjax.distributions import Distribution, MultivariateNormal, Normal, Uniform
 from bayesjax.errors import ModelError
-from bayesjax.kernels import streams
 
 # Taylor's series of sin(πx/2), highest power first: within 1e-13 on [-1, 1].
 _SINE = [(-1) ** k * (math.pi / 2) ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(9)][

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from bayesjax.models.staging import batch_size, evaluate
 from bayesjax.montecarlo import jumps, moves
 from bayesjax.montecarlo.bridge import Bridge, Terms
 from bayesjax.montecarlo.moves import Moved, Moving, Recipe, Tuning
-from bayesjax.montecarlo.staging import batch_size, evaluate
 from bayesjax.montecarlo.tuning import Memory, Pace, fit_metric
 
 MAX_MOVES = 30

@@ -15,24 +15,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from bayesjax import kernels
+from bayesjax import kernels, streams
 from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array
+from bayesjax.cores import thread_pool
 from bayesjax.diagnostics.judged import JudgedLazily, warn_if_untrusted
 from bayesjax.diagnostics.problems import Problem
 from bayesjax.diagnostics.summary import Summary, summarize
 from bayesjax.diagnostics.verdict import judge
 from bayesjax.errors import ModelError
-from bayesjax.kernels import streams
 from bayesjax.kernels.base import pytree_dataclass
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.precision import FLOAT64, computing_in
+from bayesjax.models.staging import Sizes, Stage, evaluate
 from bayesjax.models.target import Target
 from bayesjax.montecarlo import filtering, inputs, moves
 from bayesjax.montecarlo.bridge import prior_target
 from bayesjax.montecarlo.filtering import Plan
 from bayesjax.montecarlo.moves import Moving
-from bayesjax.montecarlo.staging import Sizes, Stage, evaluate, thread_pool
 from bayesjax.montecarlo.state_space import Dynamics, prepare
 from bayesjax.montecarlo.tuning import fit_metric
 

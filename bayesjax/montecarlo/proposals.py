@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from bayesjax.arrays import PyTree
 from bayesjax.errors import ModelError
 from bayesjax.kernels.base import pytree_dataclass, static
+from bayesjax.models.staging import Stage
 from bayesjax.models.target import Target, build_target
 from bayesjax.models.trees import suggest_name
 from bayesjax.montecarlo import laws
-from bayesjax.montecarlo.staging import Stage
 
 
 @pytree_dataclass

@@ -13,9 +13,10 @@ from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.distributions.tails import search_quantile
 from bayesjax.errors import ModelError
 from bayesjax.kernels.base import pytree_dataclass, static
-from bayesjax.montecarlo.inputs import as_floats, as_log_weights, as_vector, require_all
+from bayesjax.models.staging import Stage
+from bayesjax.montecarlo.inputs import as_log_weights, as_vector, require_all
 from bayesjax.montecarlo.resampling import running_maximum, running_sum
-from bayesjax.montecarlo.staging import Stage
+from bayesjax.numerics.inputs import copied_floats
 
 # A truncated CDF must keep this many distinct values between its ends.
 _MIN_LEVELS = 1e4
@@ -25,7 +26,7 @@ class Quantile:
     """A quantile function of an array of probabilities."""
 
     def __call__(self, probs: Any) -> Array:
-        probs = as_floats("probs", probs)
+        probs = copied_floats("probs", probs)
         require_all("probs", probs, (probs >= 0) & (probs <= 1), "from 0 to 1")
         stage = Stage(None, probs, self)
         return stage.run(_invert, self.staged(stage), probs)

@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from bayesjax import streams
 from bayesjax.arguments import in_range, whole_number
 from bayesjax.arrays import Array, PyTree
 from bayesjax.diagnostics.judged import JudgedLazily
 from bayesjax.diagnostics.problems import Problem
 from bayesjax.errors import ModelError
-from bayesjax.kernels import streams
 from bayesjax.kernels.base import pytree_dataclass
+from bayesjax.models.staging import Sizes, Stage, batch_size
 from bayesjax.montecarlo import laws
 from bayesjax.montecarlo.inputs import key_argument, require_memory, unwrap_key
 from bayesjax.montecarlo.proposals import FromLaw, Proposals, no_density_error, propose
 from bayesjax.montecarlo.resampling import running_sum
-from bayesjax.montecarlo.staging import Sizes, Stage, batch_size
 
 MAX_PROPOSALS = 10**8
 _MIN_BATCH = 1024

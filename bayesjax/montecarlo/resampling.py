@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from bayesjax import streams
 from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array, namespace
 from bayesjax.errors import ModelError
-from bayesjax.kernels import streams
+from bayesjax.models.staging import evaluate
 from bayesjax.montecarlo.inputs import as_log_weights, key_argument, unwrap_key
-from bayesjax.montecarlo.staging import evaluate
 
 SCHEMES = ("systematic", "stratified", "residual", "multinomial")
 

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from bayesjax.arguments import in_range, whole_number
+from bayesjax.cores import thread_pool
 from bayesjax.diagnostics.judged import JudgedLazily, warn_if_untrusted
 from bayesjax.diagnostics.precision import ess_bulk
 from bayesjax.diagnostics.problems import Problem
@@ -17,6 +18,7 @@ from bayesjax.diagnostics.summary import Summary, summarize
 from bayesjax.errors import ModelError
 from bayesjax.models.failures import not_differentiable
 from bayesjax.models.precision import FLOAT64, computing_in
+from bayesjax.models.staging import Sizes, evaluate
 from bayesjax.models.target import Target
 from bayesjax.montecarlo import inputs, moves, tempering
 from bayesjax.montecarlo.bridge import (
@@ -29,7 +31,6 @@ from bayesjax.montecarlo.bridge import (
 from bayesjax.montecarlo.mover import Mover
 from bayesjax.montecarlo.moves import Recipe
 from bayesjax.montecarlo.resampling import Resampler
-from bayesjax.montecarlo.staging import Sizes, evaluate, thread_pool
 from bayesjax.montecarlo.tempering import Families, Population, Schedule, Step
 from bayesjax.montecarlo.tuning import Pace
 

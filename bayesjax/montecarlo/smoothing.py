@@ -14,17 +14,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from bayesjax import streams
 from bayesjax.arguments import whole_number
 from bayesjax.arrays import Array, PyTree
 from bayesjax.diagnostics.judged import JudgedLazily, warn_if_untrusted
 from bayesjax.diagnostics.problems import Problem
-from bayesjax.kernels import streams
 from bayesjax.kernels.accept import acceptance_probability, select
 from bayesjax.kernels.base import pytree_dataclass
+from bayesjax.models.staging import Sizes
 from bayesjax.montecarlo import filtering, inputs, laws
 from bayesjax.montecarlo.filtering import Filtered, History, Plan, take
 from bayesjax.montecarlo.quantiles import Table
-from bayesjax.montecarlo.staging import Sizes
 from bayesjax.montecarlo.state_space import Dynamics, prepare
 
 _TRIES = 3

@@ -11,15 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from bayesjax import streams
 from bayesjax.arrays import Array, PyTree
 from bayesjax.distributions import MultivariateNormal
 from bayesjax.errors import ModelError
-from bayesjax.kernels import streams
 from bayesjax.kernels.accept import select
 from bayesjax.kernels.base import pytree_dataclass, static
+from bayesjax.models.staging import Stage
 from bayesjax.models.trees import suggest_name
 from bayesjax.montecarlo import laws
-from bayesjax.montecarlo.staging import Stage
 
 # What each part of a model may ask for, besides parameters.
 _OFFERED = {

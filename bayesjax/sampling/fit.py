@@ -135,7 +135,7 @@ class Fit(Judged):
         `dims` names each variable's axes, and `coords` labels those. `groups` are by default all
         that the fit can give, and `key` draws the predictive ones.
         """
-        from bayesjax.sampling.to_arviz import to_arviz
+        from bayesjax.evaluation.to_arviz import to_arviz
 
         return to_arviz(self, dims, coords, groups, key)
 

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesjax import streams
 from bayesjax.arguments import as_key, in_width_of, whole_number
 from bayesjax.arrays import PyTree
 from bayesjax.errors import ModelError
-from bayesjax.kernels import streams
 from bayesjax.kernels.base import Kernel, State, count_coordinates
 from bayesjax.kernels.loops import block_length, loop_with_noise, write_row
 

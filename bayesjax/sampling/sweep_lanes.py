@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from bayesjax import streams
 from bayesjax.adaptation.scheme import Gain, Tuning
 from bayesjax.adaptation.windowed import adapt
 from bayesjax.arrays import Array, PyTree
 from bayesjax.cores import usable_cores
-from bayesjax.kernels import streams
 from bayesjax.kernels.base import Kernel
 from bayesjax.kernels.loops import block_length, loop_with_noise, write_row
 from bayesjax.models.compiled import compile_once, quick_cpu_options

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import bayesjax as bj
-from bayesjax.kernels import streams
+from bayesjax import streams
 from benchmarks.features.row import Row, seconds_later
 
 _DIMENSION = 10

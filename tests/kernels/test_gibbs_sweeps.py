@@ -10,7 +10,8 @@ import pytest
 from checks import assert_mean, assert_moments, standard_normal
 
 import bayesjax as bj
-from bayesjax.kernels import block, conditional, enumeration, gibbs, streams
+from bayesjax import streams
+from bayesjax.kernels import block, conditional, enumeration, gibbs
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from marking import quick
 
 import bayesjax as bj
-from bayesjax.kernels import streams
+from bayesjax import streams
 
 KERNELS = {
     "hmc": lambda f, step=0.3: bj.kernels.hmc(f, step, 4, jitter=0.3, max_halvings=1),

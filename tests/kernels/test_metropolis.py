@@ -8,7 +8,8 @@ from checks import assert_mean, assert_moments, standard_normal
 from scipy import stats
 
 import bayesjax as bj
-from bayesjax.kernels import loops, streams
+from bayesjax import streams
+from bayesjax.kernels import loops
 from bayesjax.kernels.metropolis import Trial
 
 pytestmark = pytest.mark.usefixtures("x64")

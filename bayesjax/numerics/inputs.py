@@ -19,6 +19,11 @@ def as_floats(name: str, value: Any) -> Array:
     """`value` in float64 NumPy, with NaN where entries are missing, unless it is traced."""
     if type(value) in (np.ndarray, float) and (plain := np.asarray(value)).dtype == np.float64:
         return plain
+    return copied_floats(name, value)
+
+
+def copied_floats(name: str, value: Any) -> Array:
+    """`as_floats`, never sharing the caller's array: for a result that keeps it."""
     array = to_array(list(value) if isinstance(value, tuple) else value)
     if array is not None and is_real(array):
         return array.astype(np.float64, copy=False)

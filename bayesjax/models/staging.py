@@ -2,8 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
@@ -11,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from bayesjax.arrays import is_traced
-from bayesjax.cores import usable_cores
+from bayesjax.arrays import even_length, is_traced
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.data import Data, data_name, describe_non_finite
 from bayesjax.models.failures import as_scalar, check_signature
@@ -101,18 +98,12 @@ def _in_jax(leaf: Any) -> Any:
     return jnp.asarray(leaf.copy()) if isinstance(leaf, np.ndarray) else leaf
 
 
-def thread_pool() -> AbstractContextManager[ThreadPoolExecutor | None]:
-    """Compiled calls release the GIL, so threads use every core. One core needs no pool."""
-    cores = usable_cores()
-    return ThreadPoolExecutor(cores) if cores > 1 else nullcontext()
-
-
 def batch_size(functions: Any, count: int) -> int:
     """How many of `count` points to give the lifted `functions` at once, in even batches."""
     nodes = jax.tree.leaves(functions, is_leaf=lambda node: isinstance(node, Lifted))
     work = sum(node.program.work for node in nodes if isinstance(node, Lifted))
     most = int(np.clip(_WORK_PER_BATCH / max(work, 1), _MIN_BATCH, _MAX_BATCH))
-    return -(-count // -(-count // most))
+    return even_length(count, most)
 
 
 @jax.tree_util.register_static

@@ -12,11 +12,6 @@ _FUSED_PRODUCTS = 4096
 _UNROLLED_PIVOTS, _ELIMINATED_PIVOTS = 4, 24
 
 
-def even_length(total: int, longest: int) -> int:
-    """The length of the fewest equal pieces that cover `total`."""
-    return max(-(-total // max(-(-total // longest), 1)), 1)
-
-
 def times(left: jax.Array, right: jax.Array) -> jax.Array:
     """`left @ right`, for vectors and matrices."""
     if left.size * right.size > _FUSED_PRODUCTS * len(right):

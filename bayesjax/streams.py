@@ -1,4 +1,4 @@
-"""Random numbers from a key by hashing a counter, for kernels whose steps cost less than Threefry.
+"""Random numbers from a key by hashing a counter, for work that costs less than Threefry.
 
 Each number is a few multiplications and shifts with no loop, so it fuses and vectorises, and adds
 next to nothing to a compile. A stream is a function of all 64 bits of its key.

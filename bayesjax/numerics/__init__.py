@@ -1,0 +1,1 @@
+"""Checked arrays, log-space sums and small solves, for concrete and traced values alike."""
