@@ -19,7 +19,9 @@ def main() -> None:
 
 def _parse() -> Namespace:
     parser = command_line.make_parser("benchmarks", __doc__)
-    command_line.add_subset(parser, "--models", posteriors.NAMES, "posteriors to sample")
+    names = posteriors.NAMES + posteriors.FURTHER_NAMES
+    command_line.add_subset(parser, "--models", names, "posteriors to sample")
+    parser.set_defaults(models=posteriors.NAMES)
     command_line.add_contestants(parser, tuple(CONTESTANTS), time_limit=60)
     command_line.add_count(parser, "--seeds", 3, "seeds to take the median of")
     parser.add_argument(
@@ -34,7 +36,8 @@ def _parse() -> Namespace:
 
 def _measure(options: Namespace) -> Results:
     no_data = "no data; set POSTERIORDB to a clone of github.com/stan-dev/posteriordb"
-    models = command_line.keep_present(options.models, posteriors.available(), no_data)
+    present = posteriors.available() + posteriors.FURTHER_NAMES
+    models = command_line.keep_present(options.models, present, no_data)
     wanted = [name for name in options.contestants if name in TIMED or not options.timed_only]
     contestants = command_line.keep_installed(wanted)
     results = Results(options.out / "results.json")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.posteriors import further, hierarchies, mixtures, regressions
+from benchmarks.posteriors import further, held_out, hierarchies, mixtures, regressions
 from benchmarks.posteriors.garch import GARCH
 from benchmarks.posteriors.gaussian_process import GP_POIS_REGR
 from benchmarks.posteriors.posterior import Data, Posterior, Reference
@@ -28,7 +28,8 @@ _MODELS = {
     "diamonds": regressions.DIAMONDS,
 }
 NAMES = tuple(_MODELS)
-FURTHER_NAMES = tuple(further.MODELS)
+SIMULATED = further.MODELS | held_out.MODELS
+FURTHER_NAMES = tuple(SIMULATED)
 
 # Rubin (1981), "Estimation in parallel randomized experiments".
 _BUILT_IN_DATA = {
@@ -48,8 +49,8 @@ def available() -> tuple[str, ...]:
 
 def load(name: str) -> Posterior:
     """The posterior called `name`, one of `NAMES` or `FURTHER_NAMES`."""
-    if name in further.MODELS:
-        return further.MODELS[name].bind(name, {}, _reference(name))
+    if name in SIMULATED:
+        return SIMULATED[name].bind(name, {}, _reference(name))
     if name not in _MODELS:
         raise ValueError(f"No posterior is called {name!r}. Choose from {', '.join(NAMES)}.")
     return _MODELS[name].bind(name, _read_fields(name), _reference(name))

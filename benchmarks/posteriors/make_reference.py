@@ -8,11 +8,16 @@ import jax
 import numpy as np
 
 from bayesjax import diagnostics
-from benchmarks.posteriors.further import MODELS
+from benchmarks.posteriors.catalogue import SIMULATED
 
 # Target acceptance, whether the metric is dense, and draws in each of four chains.
-_SETTINGS = {"volatility": (0.95, False, 2500), "horseshoe": (0.98, False, 2500), "logistic": (0.8, True, 1000)}
-_USUAL = (0.9, False, 2500)
+_SETTINGS = {
+    "volatility": (0.95, False, 2500),
+    "horseshoe": (0.98, False, 2500),
+    "crossed": (0.9, False, 2500),
+    "logistic": (0.8, True, 1000),
+}
+_USUAL = (0.9, True, 2500)
 
 
 def main(name: str) -> None:
@@ -20,7 +25,7 @@ def main(name: str) -> None:
     import numpyro
     from numpyro.infer import MCMC, NUTS
 
-    model, (acceptance, dense, num_draws) = MODELS[name], _SETTINGS.get(name, _USUAL)
+    model, (acceptance, dense, num_draws) = SIMULATED[name], _SETTINGS.get(name, _USUAL)
     data = model.prepare({})
     kernel = NUTS(
         potential_fn=lambda x: -model.logdensity(x, data),
