@@ -133,13 +133,11 @@ def _maximum_of_adapter(target: Target) -> PointEstimate:
     """An adapter reads its model afresh, and that may since have been given other data."""
     estimate = mle(target.source)
     both: list[Any] = [target.log_likelihood, estimate.target.log_likelihood]
-    is_same = target.dimension == estimate.target.dimension and np.isclose(
-        *(map_points(function, estimate.unconstrained) for function in both),
-        rtol=1e3 * np.finfo(both[0].width).eps,
-    )
-    if not is_same:
-        raise ModelError("The model's data have changed since it was fitted. Restore them.")
-    return estimate
+    if target.dimension == estimate.target.dimension:
+        then, now = (map_points(function, estimate.unconstrained) for function in both)
+        if np.isclose(then, now, rtol=1e3 * float(np.finfo(both[0].width).eps)):
+            return estimate
+    raise ModelError("The model's data have changed since it was fitted. Restore them.")
 
 
 def _as_terms(values: Any, label: str) -> np.ndarray:
