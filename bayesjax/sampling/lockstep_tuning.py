@@ -32,18 +32,23 @@ _RADII = (1.0, 0.5, 0.125, 0.03)
 _LOWEST_START = -1e15
 _MAX_APPROACH_WINDOWS, _MAX_SETTLE_WINDOWS = 24, 8
 _WINDOW_DRAWS, _LEAST_WINDOW = 150, 16
+_USUAL_APPROACH = 5 * approach.WINDOW
 # A chain this far below the best of its data set, plus the dimension, has not arrived.
 _LAG = 15
-_SMALL_GAIN, _NEARLY_GAUSSIAN, _LEAST_ESS = 1.1, 0.3, 45
+_SMALL_GAIN, _NEARLY_GAUSSIAN, _LEAST_ESS_PER_DRAW = 1.1, 0.3, 0.15
 _SETS_PER_REFIT = 16
 _MAX_HALVINGS, _MAX_HALVINGS_SIDE_BY_SIDE = 6, 3
 # XLA spreads a batch of factorisations over its own threads, which callers must not exhaust.
 _refitting = threading.Lock()
 
 
-def window_length(num_chains: int, dimension: int, form: Form) -> int:
-    draws = max(_WINDOW_DRAWS, 4 * min(dimension, form.capacity))
-    return max(math.ceil(draws / num_chains), _LEAST_WINDOW)
+def window_length(settings: Settings, dimension: int, form: Form) -> int:
+    """Zero if `num_warmup` leaves no room for three useful windows."""
+    chains, draws = settings.num_chains, max(_WINDOW_DRAWS, 4 * min(dimension, form.capacity))
+    length = max(math.ceil(draws / chains), _LEAST_WINDOW)
+    if settings.num_warmup is not None:
+        length = min(length, (settings.num_warmup - _USUAL_APPROACH) // 3)
+    return length if length >= _LEAST_WINDOW and 3 * chains * length >= draws else 0
 
 
 class LockstepTuner:
@@ -135,7 +140,7 @@ class LockstepTuner:
         first = nuts(lanes.density, split=True) if is_nuts else split_hmc(lanes.density)
         first = first.replace(logdensity=None)
         geometry = Geometry(spectrum, *np.ones((2, lanes.num_sets)))
-        length, previous = window_length(lanes.num_chains, lanes.dimension, form), None
+        length, previous = window_length(self._settings, lanes.dimension, form), None
         for count in range(_MAX_SETTLE_WINDOWS):
             self.alive &= ~tuning | (lanes.num_transitions + length <= self._budget)
             if not (tuning := tuning & self.alive).any():
@@ -147,16 +152,11 @@ class LockstepTuner:
             history, is_steady = _history(previous, window)
             old_residual = self._refit(np.flatnonzero(tuning), history, geometry, step_size)
             proposed = settle.retuned(first, geometry, form, step_size, max_steps)
-            change = np.minimum(step_size, proposed.step_size) / kernel.step_size
-            gain, rate = (
-                relative_steps(old_residual) / relative_steps(geometry.residual),
-                _rate(history),
-            )
-            is_settled = (
-                tuning & is_steady & (change > 0.6) & (change < 1.55) & (gain < _SMALL_GAIN)
-            )
-            is_settled &= (count > 1) | (geometry.residual < _NEARLY_GAUSSIAN)
-            is_settled &= rate * 2 * length * lanes.num_chains > _LEAST_ESS
+            change, rate = np.fmin(step_size, proposed.step_size) / kernel.step_size, _rate(history)
+            is_ready = (change > 0.6) & (change < 1.55) & (rate > _LEAST_ESS_PER_DRAW)
+            is_ready &= _has_its_metric(old_residual, geometry.residual, count)
+            is_last = lanes.num_transitions + length > self._budget
+            is_settled = tuning & is_steady & (is_ready | is_last)
             for index in np.flatnonzero(is_settled):
                 geometry.spread[index] *= readiness.path_extension(rate[index])
                 if not isinstance(kernel, HMC) or kernel.num_steps[index] > 2:
@@ -221,6 +221,12 @@ def _history(previous: Window | None, window: Window) -> tuple[Window, np.ndarra
         return np.concat([np.where(is_kept, earlier, later), later], axis=2)
 
     return jax.tree.map(join, previous or window, window), is_steady
+
+
+def _has_its_metric(old_residual: np.ndarray, residual: np.ndarray, count: int) -> np.ndarray:
+    """The last refit gained little. Far from a Gaussian, two windows may have missed a corner."""
+    gain = relative_steps(old_residual) / relative_steps(residual)
+    return (gain < _SMALL_GAIN) & ((count > 1) | (residual < _NEARLY_GAUSSIAN))
 
 
 def _rate(history: Window) -> np.ndarray:

@@ -95,10 +95,14 @@ class _Batch:
         return choose_form(self._settings.metric, first.dimension, first.density.program.work)
 
     @property
+    def _window_length(self) -> int:
+        return window_length(self._settings, self._first.dimension, self._form)
+
+    @property
     def _most_in_group(self) -> int:
         """What memory allows: draws, windows of warm-up, metrics, and data with their working."""
         first, chains = self._first, self._settings.num_chains
-        rows = self._length + 3 * BLOCK + 12 * window_length(chains, first.dimension, self._form)
+        rows = self._length + 3 * BLOCK + 12 * self._window_length
         entries = (
             rows * (first.dimension + len(SCALARS)) + 4 * self._form.capacity * first.dimension
         )
@@ -111,7 +115,6 @@ class _Batch:
         settings, first, limits = self._settings, self._first, self._limits
         if settings.method not in ("auto", "hmc", "nuts") or first.discrete.any():
             return False
-        settling = 3 * window_length(settings.num_chains, first.dimension, self._form)
         return (
             is_alone()
             and first.density.has_gradient
@@ -119,7 +122,7 @@ class _Batch:
             and (first.density.program.is_shared or not settings.num_devices)
             and len(self._targets) >= limits.least_sets
             and settings.num_chains <= _MAX_CHAINS
-            and (settings.num_warmup is None or settings.num_warmup >= settling + 32)
+            and self._window_length > 0
             and first.dimension <= limits.dimension
             and first.density.program.work <= limits.work
             and self._most_in_group >= 4

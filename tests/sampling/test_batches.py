@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from checks import assert_moments
+from scipy import stats
 
 import bayesjax as bj
 from bayesjax.diagnostics.verdict import Evidence, judge, judge_together
@@ -139,8 +140,31 @@ def test_the_lockstep_thins_keeps_and_warms_up_as_asked(in_lockstep, one_by_one)
     moments = bj.sample_many(student, np.zeros(2), keep=[], **options)[9]
     np.testing.assert_allclose(*moments.mean.values(), in_lockstep[9].draws.mean(axis=(0, 1)))
     one_by_one.clear()
-    fits = bj.sample_many(student, np.zeros(2), num_warmup=400, num_draws=10, **options)
-    assert {fit.num_warmup for fit in fits} == {400} and len(one_by_one) < 7
+    fits = bj.sample_many(student, np.zeros(2), num_warmup=100, num_draws=10, **options)
+    assert {fit.num_warmup for fit in fits} == {100} and len(one_by_one) < 7
+
+
+def test_ctrl_c_in_the_lockstep_returns_the_complete_fits(in_lockstep, monkeypatch):
+    def interrupt(_, done, *__):
+        if done == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(many.Progress, "sampling", interrupt)
+    fits = bj.sample_many(student, np.zeros(2), data=students(), check=False)
+    np.testing.assert_array_equal(fits[2].draws, in_lockstep[2].draws)
+    assert len(fits) == 70 and "interrupted" in fits[3].problems[0]
+
+
+def test_a_model_in_the_lockstep_gives_fits_that_can_be_scored(one_by_one):
+    dist, y = bj.distributions, np.random.default_rng(0).poisson(4, (64, 12))
+    model = bj.Model(rate=dist.Gamma(2, 1), y=lambda rate: dist.Poisson(rate).iid(12))
+    fits = bj.sample_many(model, data={"y": y})
+    shape = 2 + y.sum(axis=1)
+    draws = np.stack([fit.draws["rate"] for fit in fits], axis=-1)
+    assert_moments(draws, shape / 13, shape**0.5 / 13)
+    assert len(one_by_one) < 7
+    exact = stats.nbinom.logpmf(y[7], shape[7] - y[7], 12 / 13).sum()
+    assert bj.loo(fits[7]).elpd == pytest.approx(exact, abs=0.2)
 
 
 def test_verdicts_reached_together_are_those_reached_apart():

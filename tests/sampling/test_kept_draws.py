@@ -117,19 +117,20 @@ def test_memory_grows_no_faster_than_the_draws(whole, small, large):
 
 
 PEAKS_SCRIPT = """
-import resource, sys
+import re, sys
 import numpy as np
 import bayesjax as bj
 
 for count in (10_000, 100_000):
     options = {"checkpoint": f"{sys.argv[1]}/{count}"} if sys.argv[1] else {"keep": []}
     assert bj.sample(lambda x: -x @ x, np.zeros(200), num_draws=count, **options).converged
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(peak if sys.platform == "darwin" else 1024 * peak)
+    # getrusage would start from the peak of the parent process.
+    print(1024 * int(re.search("VmHWM:[^0-9]*([0-9]+)", open("/proc/self/status").read())[1]))
 """
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("streams", [True, False])
 def test_ten_times_the_draws_streamed_or_not_kept_take_no_more_memory(tmp_path, streams):
     command = [sys.executable, "-c", PEAKS_SCRIPT, str(tmp_path) * streams]
