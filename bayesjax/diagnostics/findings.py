@@ -61,6 +61,11 @@ def mixing_problems(
         )
 
 
+def without_certain(mixing: Mixing, positions: np.ndarray, is_whole: np.ndarray) -> np.ndarray:
+    """A discrete value on which every draw of every chain agrees is certain, and not frozen."""
+    return positions[~(is_whole[positions] & (mixing.finding[positions] == Finding.CONSTANT))]
+
+
 def judged_scalars(draws: dict[str, np.ndarray], fixed: Mapping[str, np.ndarray]) -> np.ndarray:
     masks = {name: np.zeros(count_scalars(x), bool) for name, x in draws.items()}
     for name, mask in fixed.items():

@@ -66,6 +66,11 @@ def as_named_draws(draws: Any, caller: str, min_draws: int = 1) -> dict[str, np.
     return arrays
 
 
+def holds_whole_numbers(x: np.ndarray) -> bool:
+    """Whether its type is that of a discrete variable."""
+    return x.dtype.kind in "biu"
+
+
 def as_probabilities(value: Any, label: str, max_ndim: int = 0) -> np.ndarray:
     array = np.asarray(as_real_array(value, label), float)
     if array.ndim > max_ndim or not array.size or not np.all((array >= 0) & (array <= 1)):

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesjax.diagnostics.findings import judged_scalars, mixing_problems
+from bayesjax.diagnostics.findings import judged_scalars, mixing_problems, without_certain
+from bayesjax.diagnostics.inputs import holds_whole_numbers
 from bayesjax.diagnostics.labels import scalar_label
 from bayesjax.diagnostics.mixing import (
     MAX_EXCUSED_RHAT,
@@ -38,7 +39,8 @@ class RunningMoments(NamedTuple):
     def empty(cls, like: np.ndarray) -> "RunningMoments":
         chains, shape = len(like), like.shape[2:]
         batches = max(_NUM_BATCHES // chains // 2 * 2, _LEAST_PER_CHAIN)
-        return cls(0, np.zeros(shape), np.zeros(shape), 1, np.zeros((chains, batches, *shape)))
+        sums = np.zeros((chains, batches, *shape), np.int64 if holds_whole_numbers(like) else float)
+        return cls(0, np.zeros(shape), np.zeros(shape), 1, sums)
 
     def add(self, draws: np.ndarray) -> "RunningMoments":
         """With these (chain, draw, ...) draws too. Chan's update loses nothing to a large mean."""
@@ -51,7 +53,7 @@ class RunningMoments(NamedTuple):
             sums[:, :half] = sums[:, 0::2] + sums[:, 1::2]
             sums[:, half:], length = 0, 2 * length
         batches, edges = np.unique(np.arange(self.count, total) // length, return_index=True)
-        sums[:, batches] += np.add.reduceat(draws, edges, axis=1)
+        sums[:, batches] += np.add.reduceat(draws, edges, axis=1).astype(sums.dtype, copy=False)
         return RunningMoments(total, self.mean + share * shift, variance, length, sums)
 
     def batch_means(self, num_superchains: int | None = None) -> np.ndarray:
@@ -82,6 +84,8 @@ def moment_problems(
     variance = np.concat([running.variance for running in moments.values()], axis=None)
     with np.errstate(all="ignore"):
         mixing = _assess(rows, variance, max(len(positions), 1))
+    is_whole = [np.full(np.size(x.mean), holds_whole_numbers(x.sums)) for x in moments.values()]
+    positions = without_certain(mixing, positions, np.concat(is_whole))
     return [p.text for p in mixing_problems(mixing, positions, partial(scalar_label, means))]
 
 

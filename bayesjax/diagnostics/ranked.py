@@ -7,6 +7,7 @@ import numpy as np
 from bayesjax.diagnostics.agreement import rank_rhat
 from bayesjax.diagnostics.arrays import split_chains
 from bayesjax.diagnostics.blocks import map_on_host
+from bayesjax.diagnostics.inputs import holds_whole_numbers
 from bayesjax.diagnostics.intervals import sort_draws
 from bayesjax.diagnostics.precision import effective_size, tail_indicators, tail_size
 from bayesjax.diagnostics.ranks import Ranking
@@ -21,9 +22,16 @@ def least_mixed(
         ranked = RankedDraws(rows)
         return np.column_stack([np.fmin(ranked.ess_bulk, ranked.ess_tail), ranked.rhat])
 
-    masks = [np.broadcast_to(fixed.get(name, False), x.shape[2:]) for name, x in draws.items()]
+    def is_certain(x: np.ndarray) -> np.ndarray | bool:
+        return holds_whole_numbers(x) and (x == x[0, 0]).all(axis=(0, 1))
+
+    masks = [
+        np.broadcast_to(fixed.get(name, False) | is_certain(x), x.shape[2:])
+        for name, x in draws.items()
+    ]
     ess, rhat = map_on_host(assess, list(draws.values()))[~np.concat(masks, axis=None)].T
-    return float(np.nan_to_num(ess).min()), float(np.nan_to_num(rhat, nan=np.inf).max())
+    ess, rhat = np.nan_to_num(ess), np.nan_to_num(rhat, nan=np.inf)
+    return float(ess.min(initial=np.inf)), float(rhat.max(initial=0))
 
 
 class RankedDraws:

@@ -36,6 +36,7 @@ class Tape:
         self.steps: list[Step] = []
         self._count = len(program.jaxpr.invars)
         self._values: list[Any] = [None] * self._count
+        self.custom: set[int] = set()  # the values whose derivatives are not those of the steps
         self.outputs = self._inline(program.jaxpr, list(range(self._count)))
 
     @functools.cached_property
@@ -101,6 +102,7 @@ class Tape:
             name, operands = equation.primitive.name, list(map(read, equation.invars))
             if name in _CALLS:
                 outputs = self._inline(equation.params[_CALLS[name]], operands)
+                self.custom.update(outputs if name.startswith("custom") else ())
             else:
                 outputs = [self._add() for _ in equation.outvars]
                 types = [atom.aval for atom in equation.invars]

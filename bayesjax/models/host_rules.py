@@ -217,3 +217,6 @@ RULES: dict[str, Callable] = {
     "dynamic_slice": _dynamic_slice,
     "gather": _gather,
 }
+
+_OTHERS = "div rsqrt logistic clamp select_n integer_pow round copy stop_gradient"
+ELEMENTWISE = {*_BY_NAME.split(), *_RENAMED, *_SPECIAL, *_OTHERS.split(), "convert_element_type"}

@@ -41,6 +41,7 @@ class Program:
         self.parts: dict[Hashable, tuple[Program, list[int]]] = {}
         self.whole: Program | None = None
         self.tape: Any = None  # the same operations, for NumPy
+        self.stages: tuple[Program, Program] | None = None
 
     def __call__(self, constants: Sequence[jax.Array], *args: jax.Array) -> list[jax.Array]:
         return core.jaxpr_as_fun(core.ClosedJaxpr(self.jaxpr, ()))(*constants, *args)
@@ -186,6 +187,36 @@ def select_outputs(whole: Trace, positions: Any, rules: Hashable = None) -> Trac
         outputs=structure,
         whole=whole,
     )
+
+
+def split_stages(program: Program, count: int) -> tuple[Program, Program]:
+    """The work on the first `count` inputs alone, and the rest, whose constants are its results."""
+    if program.stages is None:
+        jaxpr = program.jaxpr
+        constants, arguments = jaxpr.invars[:count], jaxpr.invars[count:]
+        varying, from_data = set(map(id, arguments)), set(map(id, constants))
+        early, late, ready = [], [], list(constants)
+        for equation in jaxpr.eqns:
+            if equation.effects or not varying.isdisjoint(map(id, equation.invars)):
+                varying.update(map(id, equation.outvars))
+                late.append(equation)
+                continue
+            early.append(equation)
+            reads_data = not from_data.isdisjoint(map(id, equation.invars))
+            from_data.update(map(id, equation.outvars if reads_data else ()))
+            # XLA folds literals, and a broadcast costs less to repeat than to read.
+            if reads_data and equation.primitive.name != "broadcast_in_dim":
+                ready += equation.outvars
+            else:
+                late.append(equation)
+        late, needed = needed_equations(late, jaxpr.outvars)
+        handed = [variable for variable in ready if id(variable) in needed]
+        first = _assemble(list(constants), handed, needed_equations(early, handed)[0])
+        second = _assemble([*handed, *arguments], jaxpr.outvars, late)
+        before, after = (Program(part, is_shared=program.is_shared) for part in (first, second))
+        before.whole = after.whole = program
+        program.stages = before, after
+    return program.stages
 
 
 def _assemble(inputs: list[Any], outputs: Sequence[Any], equations: list[Equation]) -> core.Jaxpr:

@@ -154,14 +154,22 @@ class ModelJoint(Joint):
         return {**data, **walk(self.nodes, data, settle)}, distributions
 
     def _unpack(self, data: Any, x: jax.Array) -> tuple[dict, dict, dict, list]:
-        blocks = dict(zip(self.layout.slices, self.layout.split(x), strict=True))
-        sampled, jacobians = {}, []
+        values, distributions, sampled, jacobians = self.from_blocks(data, self.blocks(x))
+        return values, distributions, sampled, list(jacobians.values())
+
+    def blocks(self, x: Any) -> dict[str, Any]:
+        """The free values of each block."""
+        return dict(zip(self.layout.slices, self.layout.split(x), strict=True))
+
+    def from_blocks(self, data: Any, blocks: Mapping[str, Any]) -> tuple[dict, dict, dict, dict]:
+        """`evaluate` at free values, then the natural ones, and the log Jacobians by site."""
+        sampled, jacobians = {}, {}
 
         def constrain(site: Any, distribution: Distribution, support: Constraint) -> Any:
             free = blocks[site.block]
             sampled[site.block] = as_argument(distribution, support.constrain(free))
             if ops.in_jax(jacobian := support.log_jacobian(free)):
-                jacobians.append(jacobian)
+                jacobians[site.name] = jacobian
             return sampled[site.block]
 
         return *self._walk(data, constrain), sampled, jacobians

@@ -2,24 +2,20 @@
 
 import numpy as np
 
-from bayesjax import kernels
+from bayesjax.gibbs import plan_sweep
 from bayesjax.sampling.sweeps import Plan, SweepSampler
 
 
 class GibbsSampler(SweepSampler):
     def make_plan(self) -> Plan:
-        target, blocks, updates = self.target, [], {}
-        for site in target.sites:
-            if site.block and site.discrete:
-                support = site.constraint
-                if support is not None and np.max(support.high) - np.min(support.low) < 1000:
-                    values = np.arange(np.min(support.low), np.max(support.high) + 1)
-                    blocks.append(kernels.enumeration(site.slice, values, name=site.block))
-                    updates[site.block] = "enumeration"
-                else:
-                    blocks.append(kernels.block(site.slice, kernels.integer_walk, name=site.block))
-                    updates[site.block] = "integer random walk"
-        if not target.discrete.all():
-            blocks.append(kernels.block(~target.discrete, kernels.nuts, name="continuous"))
-        updates = {name: updates.get(name, "NUTS") for name in target.layout.slices}
-        return Plan(kernels.gibbs(target.density, blocks), "Gibbs", updates)
+        kernel, updates, self._bounds = plan_sweep(self.target)
+        kinds = dict.fromkeys(update.split(",")[0].split()[0] for update in updates.values())
+        return Plan(kernel, f"Gibbs ({', '.join(kinds)})", updates)
+
+    def _place(self, positions: np.ndarray) -> np.ndarray:
+        # Among many scattered labels some would leave their support, and spoil the whole start.
+        (low, high), whole = self._bounds, np.round(positions)
+        is_finite = np.isfinite(high - low)
+        first, count = np.where(is_finite, low, 0), np.where(is_finite, high - low + 1, 1)
+        inside = np.where(is_finite, first + (whole - first) % count, np.clip(whole, low, high))
+        return super()._place(np.where(self.target.discrete, inside, positions))

@@ -40,6 +40,12 @@ def _by_variable(target: Target, continuous: str, discrete: str = "") -> dict[st
 class MetropolisSampler(SweepSampler):
     def make_plan(self) -> Plan:
         density, discrete = self.target.density, self.target.discrete
+        for site in self.target.sites:
+            if site.block and site.discrete and site.event_shape:
+                raise ModelError(
+                    f"'{site.name}' holds counts with a fixed total, which method='metropolis' "
+                    "cannot move one at a time. Use method='auto'."
+                )
         kernel = learning_walk(density, int(np.sum(~discrete)) or 1)
         if discrete.all():
             kernel = kernels.integer_walk(density)
