@@ -131,7 +131,7 @@ def _is_recorded(site: Site) -> bool:
 def _observe(site: Site) -> tuple[Any, tuple]:
     """The terms of an observed site, and its values and mask in the shape of those."""
     value, events = jnp.asarray(site["value"]), site["fn"].event_shape
-    terms = jnp.asarray(read.log_prob(site))
+    terms = jnp.asarray(read.within_support(site, read.log_prob(site)))
     given = value.shape[: max(value.ndim - len(events), 0)]
     require_matching_shapes(site["name"], given, terms.shape)
     seen = jnp.asarray(read.counted(site["fn"]))[(..., *[None] * len(events))]

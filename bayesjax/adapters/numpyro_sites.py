@@ -64,9 +64,7 @@ class Supervisor(numpyro.primitives.Messenger):
 
     def run(self, model: Callable[[], Any]) -> dict[str, Site]:
         """The sites of `model()`."""
-        substitution = handlers.substitute(substitute_fn=self.value_of)
-        # Without validation, an observation outside the support can have a finite density.
-        with numpyro.validation_enabled(), handlers.trace() as sites, substitution, self:
+        with handlers.trace() as sites, handlers.substitute(substitute_fn=self.value_of), self:
             model()
         return sites
 
@@ -117,6 +115,25 @@ def log_prob(site: Site) -> Any:
     extra = [site["intermediates"]] if site["intermediates"] else []
     terms = site["fn"].log_prob(site["value"], *extra)
     return terms if site["scale"] is None else site["scale"] * terms
+
+
+def within_support(site: Site, terms: Any) -> Any:
+    """`terms`, with -inf for observations outside the support.
+
+    NumPyro sees to that itself, except inside a `scan` or with validation off. A distribution made
+    with `validate_args=False` is let be.
+    """
+    distribution, inner = site["fn"], innermost(site["fn"])
+    is_settled = inner._validate_args or vars(inner).get("_validate_args") is False
+    if is_settled or inner.support is None or constraints.is_dependent(inner.support):
+        return terms
+    holds = jnp.asarray(inner.support(site["value"]))
+    for layer in layers(distribution):
+        if isinstance(layer, distributions.MaskedDistribution):
+            grouped = layer.event_dim - inner.event_dim
+            holds = holds | ~jnp.asarray(layer._mask)[(..., *[None] * grouped)]
+    grouped = min(distribution.event_dim - inner.event_dim, holds.ndim)
+    return jnp.where(holds.all(axis=tuple(range(-grouped, 0))), terms, -jnp.inf)
 
 
 def layers(distribution: Any) -> list[Any]:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+import pymc
 import pytensor
 from pymc.distributions.transforms import _default_transform
-from pymc.initial_point import make_initial_point_expression
+from pymc.initial_point import make_initial_point_expression, make_initial_point_fn
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import clone_replace
@@ -64,6 +65,17 @@ class GraphReader:
             )
         return {rv.name: variable for rv, variable in inputs.items()}, outputs
 
+    def compiled_start(self, values: dict[str, Any]) -> list[Any]:
+        """The same start by PyMC's own, slower, means."""
+        overrides = {self.model[name]: value for name, value in values.items()}
+        try:
+            with pytensor.config.change_flags(cxx=""):
+                return list(
+                    make_initial_point_fn(model=self.model, overrides=overrides)(0).values()
+                )
+        except (IndexError, NotImplementedError, TypeError, ValueError) as error:
+            raise ModelError(f"PyMC cannot find the model's initial point: {error}") from error
+
     def prior_draws(self) -> list[Any] | None:
         """The unconstrained values as random variables, unless those miss the prior's density."""
         draws = []
@@ -117,13 +129,27 @@ def _read_graphs(model: Any) -> Graphs:
         outputs = model.replace_rvs_by_values([*recorded, *jacobians.values()])
         outputs = [*outputs, *model.logp(jacobian=False, sum=False)]
     except (NotImplementedError, RuntimeError, ValueError) as error:
-        raise ModelError(f"PyMC cannot derive the model's log density: {error}") from error
+        raise ModelError(_explain_missing_density(model, error)) from error
     _require_no_draws([variable.name for group in groups for variable in group], outputs)
     inputs = {source: source.type() for source in _data_sources(model, outputs)}
     rewritten = iter(rewrite_pregrad(clone_replace(outputs, inputs)))
     named = [{variable.name: next(rewritten) for variable in group} for group in groups]
     free = {rv.name: model.rvs_to_values[rv] for rv in latent}
     return Graphs(free, *named, data={variable: source for source, variable in inputs.items()})  # type: ignore[misc]
+
+
+def _explain_missing_density(model: Any, error: Exception) -> str:
+    for rv in model.observed_RVs:
+        given = model.rvs_to_values[rv]
+        try:
+            pymc.logp(rv, given, warn_rvs=False)
+        except (NotImplementedError, RuntimeError, ValueError):
+            return (
+                f"PyMC cannot derive the log density of '{rv.name}', whose observations have shape "
+                f"{given.type.shape}. If a column of shape (n, 1) meets a vector, flatten it with "
+                f".ravel(). PyMC says: {error}"
+            )
+    return f"PyMC cannot derive the model's log density: {error}"
 
 
 def _require_no_draws(names: list[str], outputs: list[Any]) -> None:

@@ -1,7 +1,7 @@
 """A PyMC model, with the present values of its data, as a Joint."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -36,7 +36,7 @@ class PyMCJoint(ForeignJoint):
         )
         self._given = {rv: np.array(value) for rv, value in observed}
         self.observations = {rv.name: value for rv, value in self._given.items()}
-        self._start = self._in_numpy({}, model.free_RVs, reader.start()[1])
+        self._start = next(self._starts({}))
         self._lay_out()
         predictors = set(graph_inputs([*model.basic_RVs, *model.deterministics, *model.potentials]))
         self.numbers = Data({x.name: x.get_value() for x in model.data_vars if x in predictors})
@@ -58,14 +58,7 @@ class PyMCJoint(ForeignJoint):
     def find_starts(self, target: Any, chosen: dict[str, np.ndarray]) -> np.ndarray:
         if not chosen:
             return np.concat(self._start, axis=None)[None]
-        inputs, outputs = self._reader.start(chosen)
-        rows = []
-        for values in zip(*chosen.values(), strict=True):
-            natural = {inputs[name]: np.array(x) for name, x in zip(chosen, values, strict=True)}
-            rows.append(
-                np.concat(self._in_numpy(natural, self._reader.model.free_RVs, outputs), axis=None)
-            )
-        return np.array(rows)
+        return np.array([np.concat(start, axis=None) for start in self._starts(chosen)])
 
     @cached_property
     def draw_prior(self) -> Callable | None:  # type: ignore[override]
@@ -80,6 +73,17 @@ class PyMCJoint(ForeignJoint):
         known = self._data | self._given
         draws = Walk(known, known, key).in_jax(self._draws or [])
         return jnp.concatenate([draw.ravel() for draw in draws])
+
+    def _starts(self, chosen: dict[str, np.ndarray]) -> Iterator[list[Any]]:
+        """The unconstrained value of each variable, for each chain or else once."""
+        inputs, outputs = self._reader.start(chosen)
+        for row in zip(*chosen.values(), strict=True) if chosen else [()]:
+            values = dict(zip(chosen, map(np.array, row), strict=True))
+            try:
+                start = Walk(self._data | {inputs[n]: x for n, x in values.items()})(outputs)
+            except Exception:  # some starts need a shape that only a loop of random draws gives
+                start = self._reader.compiled_start(values)
+            yield start
 
     def _lay_out(self) -> None:
         graphs = self._graphs
