@@ -29,7 +29,7 @@ _MOST_FALL = 5.0
 
 @functools.cache
 def _optimizer() -> Any:
-    import optax  # type: ignore[import-untyped]
+    import optax
 
     # With eps=1, Adam caps a large gradient and passes a small one on, which can then die away.
     # The clip keeps one wild gradient from lingering in Adam's memory.

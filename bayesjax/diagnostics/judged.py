@@ -33,7 +33,7 @@ class JudgedLazily(Judged):
         raise NotImplementedError
 
     @cached_property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Verdict:  # type: ignore[override]
         """`converged` and `problems` together, printable."""
         return Verdict.of(dict.fromkeys(self._problems()))
 

@@ -44,10 +44,10 @@ def run_block(
             for part, values in enumerate(Row.pack(new, next_step_size, step_size)):
                 offset = np.uint32(part * new.position.size)
                 rows = lax.dynamic_update_slice(rows, values[None], (index, offset))
-            return new._replace(info=None), next_step_size, rows  # type: ignore[arg-type]
+            return new._replace(info=None), next_step_size, rows
 
         start, step_size = Row.of(lax.dynamic_index_in_dim(starts, chain, 0, False)).resume()
-        carry = (start._replace(info=None), step_size, rows)  # type: ignore[arg-type]
+        carry = (start._replace(info=None), step_size, rows)
         return lax.fori_loop(first, stop, transition, carry)[-1]
 
     return lax.fori_loop(np.uint32(0), num_chains, run_chain, rows)

@@ -102,7 +102,7 @@ class Fit(Judged):
         return self._record.report.updates
 
     @cached_property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Verdict:  # type: ignore[override]
         """`converged` and `problems` together, printable. Worked out on first use."""
         return judging.judge_records([(self._self_contained, self.named_draws)])[0]
 

@@ -46,7 +46,7 @@ def make_record(
         if not hosts.is_alone():
             hosts.require_agreement(repr([_identity(target, settings, keeper), length]))
         checkpoint, journal = None, Journal()
-        store: Store = MemoryStore(earlier and _without_natural_scale(earlier))
+        store: Store = MemoryStore(_without_natural_scale(earlier) if earlier else None)
         if folder is not None:
             identity, plan = _identity(target, settings, keeper), [length.num_draws, _versions()]
             checkpoint = stack.enter_context(Checkpoint(folder, identity, plan))

@@ -43,7 +43,7 @@ class Watch:
             self._positions.append(rows.position[..., self._slowest_first()[: self._room]])
         else:
             self._positions.append(rows.position.copy())
-        self._num_diverging += np.count_nonzero(rows.column("diverging"))
+        self._num_diverging += int(np.count_nonzero(rows.column("diverging")))
         self._num_draws += rows.column("diverging").size
 
     def diverges_often(self) -> bool:

@@ -18,6 +18,7 @@ from bayesjax.diagnostics import blocks
 SIZES = [diagnostics.ess_bulk, diagnostics.ess_tail, diagnostics.ess_mean]
 SCALE_FREE = [diagnostics.rhat, partial(diagnostics.rhat, method="split"), *SIZES]
 OPTIONS = {"nested_rhat": {"num_superchains": 2}, "running_rhat": {"ends": [20, 41]}}
+OF_DRAWS = [name for name in diagnostics.__all__ if name not in ("pareto_smooth", "weighted_ess")]
 
 
 def normal_draws(*shape):
@@ -25,9 +26,7 @@ def normal_draws(*shape):
 
 
 def every_diagnostic(x):
-    return {
-        name: getattr(diagnostics, name)(x, **OPTIONS.get(name, {})) for name in diagnostics.__all__
-    }
+    return {name: getattr(diagnostics, name)(x, **OPTIONS.get(name, {})) for name in OF_DRAWS}
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-3), (np.float64, 1e-9)])
