@@ -15,6 +15,7 @@ from bayesjax.distributions.scalar_sets import Constraint, real
 from bayesjax.exact import conjugate
 from bayesjax.gibbs import statistics
 from bayesjax.gibbs.dependence import Reach
+from bayesjax.gibbs.lookups import with_late_lookups
 from bayesjax.gibbs.point import Point
 from bayesjax.gibbs.pooling import Pools
 from bayesjax.gibbs.structure import Structure, entries_of, size_of
@@ -97,7 +98,7 @@ def conjugate_block(structure: Structure, pools: Pools, found: Conjugate) -> Blo
     )
     places = tuple((site.slice.start, site.slice.stop) for site in sites)
     where = sites[0].slice if len(sites) == 1 else np.concat([np.arange(*p) for p in places])
-    draw = PosteriorDraw(posterior, sites[0].constraint or real, places)
+    draw = PosteriorDraw(with_late_lookups(posterior), sites[0].constraint or real, places)
     return kernels.conditional(where, draw, name=sites[0].name)
 
 

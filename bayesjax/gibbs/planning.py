@@ -8,6 +8,7 @@ import numpy as np
 from bayesjax import kernels
 from bayesjax.gibbs.conjugacy import conjugate_block, find_conjugates
 from bayesjax.gibbs.discrete import discrete_block
+from bayesjax.gibbs.lookups import with_late_lookups
 from bayesjax.gibbs.pooling import Pools
 from bayesjax.gibbs.structure import Structure, shape_of, size_of
 from bayesjax.kernels.base import Kernel
@@ -49,7 +50,7 @@ def plan_sweep(target: Target) -> Sweep:
         block, description = _general_block(structure, pools, rest)
         blocks.append(block)
         updates |= {str(site.block): description for site in rest}
-    kernel = kernels.gibbs(pools.log_density(structure.joint.site), blocks)
+    kernel = kernels.gibbs(with_late_lookups(pools.log_density(structure.joint.site)), blocks)
     written = {name: updates.get(name, "constant") for name in target.layout.slices}
     return Sweep(hoisted(kernel), written, bounds)
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesjax.gibbs.lookups import with_late_lookups
 from bayesjax.gibbs.point import Point
 from bayesjax.gibbs.structure import Structure, shape_of, size_of
 from bayesjax.models.joint import total
@@ -57,7 +58,7 @@ def find_turns(structure: Structure, site: Site) -> Turns:
         return sum(sums, jnp.zeros(size, x.dtype))
 
     function = target.lift(terms, target.points[0], np.zeros(size), np.int32(0))
-    return Turns(function, turns.astype(np.int32), count)
+    return Turns(with_late_lookups(function), turns.astype(np.int32), count)
 
 
 def _colours(sources: list[np.ndarray], size: int) -> np.ndarray:

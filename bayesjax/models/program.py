@@ -219,6 +219,14 @@ def split_stages(program: Program, count: int) -> tuple[Program, Program]:
     return program.stages
 
 
+def run_equation(equation: Equation, operands: Sequence[Any]) -> list[Any]:
+    """The results of one operation, given a value for each of its operands."""
+    pairs = zip(equation.invars, operands, strict=True)
+    inputs = {atom: value for atom, value in pairs if not isinstance(atom, core.Literal)}
+    jaxpr = _assemble(list(inputs), equation.outvars, [equation])
+    return Program(jaxpr, is_shared=False)((), *inputs.values())
+
+
 def _assemble(inputs: list[Any], outputs: Sequence[Any], equations: list[Equation]) -> core.Jaxpr:
     effects = set().union(*(equation.effects for equation in equations))
     debug_info = core.DebugInfo("bayesjax", "log_density", None, None)
