@@ -14,6 +14,9 @@ import numpy as np
 from jax import lax
 
 _GOLDEN = np.uint32(0x9E3779B9)
+# Shifts and multipliers: Wellons's `lowbias32`, and MurmurHash3's finaliser.
+_LOWBIAS = ((16, 0x7FEB352D), (15, 0x846CA68B))
+_MURMUR = ((16, 0x85EBCA6B), (13, 0xC2B2AE35))
 # Least-squares polynomials, highest power first. The first of a pair is for
 # (log2(1 + m) - m) / (m (1 - m)), and the second for √2 erfinv(t) / t in -log2(1 - t²) / 16 - 1.
 # fmt: off
@@ -30,9 +33,9 @@ _ROUGH = (
 # fmt: on
 
 
-def _mix(bits: jax.Array) -> jax.Array:
-    """A bijection of 32-bit words with full avalanche (Wellons's `lowbias32`)."""
-    for shift, multiplier in ((16, 0x7FEB352D), (15, 0x846CA68B)):
+def _mix(bits: jax.Array, rounds: Any = _LOWBIAS) -> jax.Array:
+    """A bijection of 32-bit words with full avalanche."""
+    for shift, multiplier in rounds:
         bits = (bits ^ (bits >> shift)) * np.uint32(multiplier)
     return bits ^ (bits >> 16)
 
@@ -76,6 +79,24 @@ def normal(key: jax.Array, index: Any, shape: tuple[int, ...], dtype: Any) -> ja
 def quick_normal(key: jax.Array, index: Any, shape: tuple[int, ...]) -> jax.Array:
     """`normal` with quantiles right to 0.1%, for the steps of a walk, which need only symmetry."""
     return _normal_from(_bits(key, index, shape), *_ROUGH)
+
+
+def stream_seed(first: jax.Array, second: jax.Array) -> jax.Array:
+    """32 random bits from two uniform numbers of any float width."""
+    high, low = ((uniform * 2**16).astype(np.uint32) for uniform in (first, second))
+    return (high << 16) | low
+
+
+def uniform_stream(seed: jax.Array, index: jax.Array, dtype: np.dtype) -> jax.Array:
+    """The `index`-th uniform number on (0, 1) of a stream, elementwise.
+
+    A tree needs numbers at every leaf, and Threefry in that loop would dominate both the compile
+    and a small model's run. This is a Weyl sequence through MurmurHash3's finaliser. It is a
+    bijection of the seed, so each number is exactly uniform on its grid.
+    """
+    bits = _mix(seed + index.astype(np.uint32) * _GOLDEN, _MURMUR)
+    spare = max(0, 32 - np.finfo(dtype).nmant)  # Bits that float32 would round up to 1.
+    return ((bits >> spare).astype(dtype) + 0.5) * 2.0 ** (spare - 32)
 
 
 def _normal_from(bits: jax.Array, of_mantissa: Any, of_depth: Any) -> jax.Array:

@@ -11,7 +11,6 @@ from bayesjax.arrays import Array, PyTree
 from bayesjax.errors import ModelError
 from bayesjax.kernels.arguments import function
 from bayesjax.kernels.base import Kernel, LogDensity, State, float_width, pytree_dataclass, static
-from bayesjax.kernels.cheap_noise import cheap_noise
 from bayesjax.kernels.metropolis import conform
 from bayesjax.kernels.places import Place
 
@@ -114,7 +113,7 @@ class KernelBlock(Block):
     def noise(self, position: PyTree, key: jax.Array) -> PyTree:
         value = self.place.get(position)
         state = State(value, jnp.zeros((), float_width(value)), None, None)
-        return cheap_noise(self.kernel, state, key)
+        return self.kernel.cheap_noise(state, key)
 
     def update(self, joint: LogDensity, position: PyTree, known: Array, noise: PyTree) -> Outcome:
         kernel, value = self._given_rest(joint, position), self.place.get(position)

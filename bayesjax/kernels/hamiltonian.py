@@ -11,6 +11,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
+from bayesjax import streams
 from bayesjax.arrays import Array, PyTree
 from bayesjax.errors import ModelError
 from bayesjax.kernels.base import (
@@ -18,6 +19,7 @@ from bayesjax.kernels.base import (
     Kernel,
     State,
     as_arrays,
+    count_coordinates,
     evaluate,
     in_width,
     pytree_dataclass,
@@ -117,6 +119,13 @@ class Hamiltonian(Kernel):
         return Noise(
             jax.random.normal(momentum_key, flat.shape, flat.dtype),
             jax.random.uniform(uniform_key, (NUM_UNIFORMS,), flat.dtype),
+        )
+
+    def cheap_noise(self, state: State, key: jax.Array) -> Noise:
+        dtype = state.log_density.dtype
+        return Noise(
+            streams.normal(key, 0, (count_coordinates(state.position),), dtype),
+            streams.uniform(key, 1, (NUM_UNIFORMS,), dtype),
         )
 
     def step(self, state: State, noise: Noise) -> State:

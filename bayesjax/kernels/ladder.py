@@ -28,7 +28,6 @@ from bayesjax.kernels.base import (
     pytree_dataclass,
     static,
 )
-from bayesjax.kernels.cheap_noise import cheap_noise
 from bayesjax.kernels.gaussian import Gaussian
 from bayesjax.kernels.metrics import Diagonal
 
@@ -131,7 +130,7 @@ class Tempering(Kernel):
         (count, dimension), dtype = state.replicas.positions.shape, state.log_density.dtype
 
         def of_rung(kernel: Kernel, rung: jax.Array) -> PyTree:
-            return cheap_noise(kernel, State(*state[:4]), streams.fold(key, 2 + rung))
+            return kernel.cheap_noise(State(*state[:4]), streams.fold(key, 2 + rung))
 
         return LadderNoise(
             self._on_rungs(of_rung, dtype, jnp.arange(count - 1)),

@@ -7,7 +7,6 @@ from jax.typing import ArrayLike
 from bayesjax.kernels.accept import acceptance_probability, select
 from bayesjax.kernels.arguments import hamiltonian_fields
 from bayesjax.kernels.base import LogDensity, State, pytree_dataclass
-from bayesjax.kernels.cheap_noise import cheap_noise
 from bayesjax.kernels.hamiltonian import Choice, Draw, Hamiltonian, Path
 from bayesjax.kernels.metrics import Metric
 from bayesjax.kernels.noise import Noise
@@ -18,7 +17,7 @@ class MALA(Hamiltonian):
     """The change in kinetic energy over the step is the Hastings correction."""
 
     def noise(self, state: State, key: jax.Array) -> Noise:
-        return cheap_noise(self, state, key)
+        return self.cheap_noise(state, key)
 
     def step(self, state: State, noise: Noise) -> State:
         return self.finish(state, self.advance(state, self.open_leg(self.begin(state, noise))))

@@ -22,7 +22,7 @@ from bayesjax.kernels.base import LogDensity, pytree_dataclass
 from bayesjax.kernels.hamiltonian import Choice, Draw, Hamiltonian, Path, is_broken
 from bayesjax.kernels.integrator import Point
 from bayesjax.kernels.metrics import Metric
-from bayesjax.kernels.noise import stream_seed, uniform_stream
+from bayesjax.streams import stream_seed, uniform_stream
 
 
 class Span(NamedTuple):

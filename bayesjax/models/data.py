@@ -14,7 +14,6 @@ class Data:
     """Private copies of the numbers in `tree`. Text, flags and other objects pass through."""
 
     def __init__(self, tree: Any) -> None:
-        self.is_given = tree is not None
         self.arrays: dict[Path, np.ndarray] = {}
         self.paths: list[Path] = []
         self._index: int | None = None

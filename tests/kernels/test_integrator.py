@@ -6,7 +6,8 @@ from checks import standard_normal
 
 import bayesjax as bj
 from bayesjax.kernels.integrator import Point, integrate, stride
-from bayesjax.kernels.noise import Noise, uniform_stream
+from bayesjax.kernels.noise import Noise
+from bayesjax.streams import uniform_stream
 
 pytestmark = pytest.mark.usefixtures("x64")
 IDENTITY = bj.metrics.Diagonal(1.0)
