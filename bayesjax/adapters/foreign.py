@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from bayesjax.distributions.constraints import Constraint, Shape
+from bayesjax.distributions.scalar_sets import show
 from bayesjax.errors import ModelError
 from bayesjax.models.data import Data, data_name, describe_non_finite
 from bayesjax.models.joint import Joint, Terms
@@ -106,7 +107,8 @@ class ForeignJoint(Joint):
         failure = f"The log density of '{name}' is not finite{place if index else ''}"
         if given is None or given.shape[: mask.ndim] != mask.shape:
             return f"{failure}. Check its parameters, and the data that it reads."
-        value = np.array2string(np.asarray(given[index]), threshold=8).replace("nan", "NaN")
+        found = np.asarray(given[index])
+        value = "NaN" if np.isnan(found).any() else show(found)
         return (
             f"{failure}, where the observation is {value}. It must lie in the support, and the "
             "parameters there must be valid."

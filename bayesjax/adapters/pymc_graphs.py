@@ -10,6 +10,7 @@ from pymc.initial_point import make_initial_point_expression, make_initial_point
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.variable import TensorConstant
@@ -56,6 +57,11 @@ class GraphReader:
         """Inputs for the natural values of `names`, and PyMC's unconstrained start given those."""
         model = self.model
         inputs = {rv: rv.type() for rv in model.free_RVs if rv.name in names}
+        if named := [rv.name for rv in inputs if hasattr(rv.type, "dims")]:
+            raise ModelError(
+                f"'{named[0]}' is from pymc.dims, for which PyMC takes no starting value. Leave it "
+                "out of `init` and `starts`."
+            )
         with pytensor.config.change_flags(cxx=""):
             outputs = make_initial_point_expression(
                 free_rvs=model.free_RVs,
@@ -132,10 +138,18 @@ def _read_graphs(model: Any) -> Graphs:
         raise ModelError(_explain_missing_density(model, error)) from error
     _require_no_draws([variable.name for group in groups for variable in group], outputs)
     inputs = {source: source.type() for source in _data_sources(model, outputs)}
-    rewritten = iter(rewrite_pregrad(clone_replace(outputs, inputs)))
+    rewritten = iter(rewrite_pregrad(_without_named_axes(clone_replace(outputs, inputs))))
     named = [{variable.name: next(rewritten) for variable in group} for group in groups]
     free = {rv.name: model.rvs_to_values[rv] for rv in latent}
     return Graphs(free, *named, data={variable: source for source, variable in inputs.items()})  # type: ignore[misc]
+
+
+def _without_named_axes(outputs: list[Any]) -> Any:
+    """Plain tensor operations in place of those of `pymc.dims`."""
+    if not any(hasattr(variable.type, "dims") for variable in ancestors(outputs)):
+        return outputs
+    plain = [output.values if hasattr(output.type, "dims") else output for output in outputs]
+    return rewrite_graph(plain, include=("lower_xtensor",))
 
 
 def _explain_missing_density(model: Any, error: Exception) -> str:

@@ -27,7 +27,7 @@ class PyMCJoint(ForeignJoint):
         self.code, self._reader, self._graphs = type(self), reader, reader.graphs()
         self._draws, self.has_factors = reader.prior_draws(), bool(self._graphs.factors)
         given = [model.rvs_to_values[rv] for rv in model.observed_RVs]
-        sources = [*self._graphs.data.values(), *graph_inputs([*model.free_RVs, *given])]
+        sources: list[Any] = [*self._graphs.data.values(), *graph_inputs([*model.free_RVs, *given])]
         self._data = {x: x.get_value() for x in sources if _is_shared_array(x)}
         for variable, source in self._graphs.data.items():
             self._data[variable] = np.array(self._data.get(source, getattr(source, "data", None)))

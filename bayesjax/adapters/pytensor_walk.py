@@ -39,8 +39,9 @@ _SIZES: dict[str, Callable] = {
     "Shape": lambda op, x: np.array(np.shape(x), np.int64),
     "Shape_i": lambda op, x: np.array(np.shape(x)[op.i], np.int64),
 }
-# Some versions of PyTensor take these from TensorFlow Probability.
+# Some versions of PyTensor need TensorFlow Probability for these, or give them NaN gradients.
 _SPECIAL: dict[str, Callable] = {
+    "Softplus": jax.nn.softplus,
     "Erfcx": lambda x: 2 * jnp.exp(x * x + special.log_ndtr(-math.sqrt(2) * x)),
     "Erfcinv": lambda x: -special.ndtri(x / 2) / math.sqrt(2),
 }
@@ -142,6 +143,9 @@ class Walk:
             result = operands[branch]
         elif name == "Pow" and isinstance(operands[1], int | float) and operands[1] % 1 == 0:
             result = operands[0] ** int(operands[1])
+        elif name in ("Log", "Log1p") and (logit := _logit_inside(node)) is not None:
+            sign = 1 if name == "Log" else -1
+            result = jax.nn.log_sigmoid(sign * self._stage(logit, self._read(logit)))
         elif name == "Cast" and is_float:
             result = operands[0]
         else:
@@ -175,12 +179,12 @@ class Walk:
         return key
 
     def _operands(self, node: Any, inputs: list[Any]) -> list[Any]:
-        """After the first input, known whole numbers and masks may be sizes, so they stay known."""
-        counts_steps = type(node.op).__name__ == "Scan"
+        """Known whole numbers and masks stay known where they may be sizes or axes."""
+        size_is_first = type(node.op).__name__ in ("Scan", "Join")
         operands = []
         for position, (variable, value) in enumerate(zip(node.inputs, inputs, strict=True)):
             if isinstance(value, np.ndarray | np.generic):
-                if value.dtype.kind == "f" or (position == 0) != counts_steps:
+                if value.dtype.kind == "f" or (position == 0) != size_is_first:
                     value = self._stage(variable, value)
                 elif not value.ndim:
                     value = value.item()
@@ -200,6 +204,27 @@ class Walk:
 
 def _is_one_number(value: Any) -> bool:
     return not isinstance(value, jax.Array) and np.size(value) == 1
+
+
+def _logit_inside(node: Any) -> Any:
+    """The x of log(sigmoid(x)) or log1p(-sigmoid(x)), which PyTensor's rewrites can miss."""
+    name, inputs = _producer(node.inputs[0])
+    if type(node.op.scalar_op).__name__ == "Log1p":
+        is_scaled = name == "Mul" and len(inputs) == 2 and isinstance(inputs[0], Constant)
+        if name != "Neg" and not (is_scaled and np.all(inputs[0].data == -1)):
+            return None
+        name, inputs = _producer(inputs[-1])
+    return inputs[0] if name == "Sigmoid" else None
+
+
+def _producer(variable: Any) -> tuple[str, list[Any]]:
+    """The elementwise operation behind `variable` and any new leading axes, and its inputs."""
+    node = variable.owner
+    if node is not None and getattr(node.op, "is_left_expand_dims", False):
+        return _producer(node.inputs[0])
+    if node is None or not isinstance(node.op, Elemwise):
+        return "", []
+    return type(node.op.scalar_op).__name__, node.inputs
 
 
 def _has_own_function(op: Any) -> bool:

@@ -68,10 +68,11 @@ def _read_chosen(target: Any, tree: Any, argument: str) -> dict[str, np.ndarray]
 
 
 def require_valid_indices(target: Any) -> None:
-    """Raise if the data index past the end of an array."""
+    """Raise if the data index past either end of an array."""
     whole = target.trace.whole
     inputs = [*map(shared, whole.constants), None]
-    if fault := index_faults(tape_of(whole.program), inputs, lambda: whole.labels, 1)[0]:
+    fault = index_faults(tape_of(whole.program), inputs, lambda: whole.labels, 1)[0]
+    if fault := fault or target.stray_label:
         raise ModelError(fault)
 
 

@@ -4,8 +4,10 @@ Each side runs in a fresh process, with its imports done and the model built bef
 starts, and makes four chains of 1000 draws. A row counts only if ours matches the reference.
 """
 
+import contextlib
 import importlib
 import importlib.util
+import io
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -47,11 +49,13 @@ def numpyro_answer(name: str) -> tuple[float, str]:
     sizes = {"num_warmup": _DRAWS, "num_samples": _DRAWS, "num_chains": _CHAINS}
 
     def job() -> Any:
-        mcmc = MCMC(NUTS(model), **sizes, chain_method="sequential", progress_bar=False)
+        mcmc = MCMC(NUTS(model), **sizes)
         mcmc.run(jax.random.key(0), **data)
         return mcmc.get_samples()
 
-    return seconds_once(job), "NumPyro NUTS"
+    # The progress bar stays on, as by default. It only has nowhere to print.
+    with contextlib.redirect_stderr(io.StringIO()):
+        return seconds_once(job), "NumPyro NUTS"
 
 
 def pymc_answer(name: str) -> tuple[float, str]:

@@ -135,7 +135,15 @@ def matrices():
     pm.Multinomial("m", n=5, p=pm.math.softmax(pm.Laplace("l", 0, 1, shape=3)), observed=[1, 1, 3])
 
 
-SLOW = [restricted, serial, gaussian_process, matrices]
+def named_axes():
+    dims = pytest.importorskip("pymc.dims")
+    pm.modelcontext(None).add_coord("row", ROWS)
+    mean = dims.Deterministic("mean", 2 * dims.Normal("z", dims="row"))
+    given = dims.as_xtensor(Y, dims=("row",))
+    dims.Normal("y", mean, dims.HalfNormal("noise"), observed=given, dims="row")
+
+
+SLOW = [restricted, serial, gaussian_process, matrices, named_axes]
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -154,6 +162,10 @@ def test_the_density_is_pymcs_own(define, x64):
     values = target.constrain(x)
     assert set(values) == {variable.name for variable in model.unobserved_RVs}
     init = {name: values[name] for name in values if name not in target.derived}
+    if define is named_axes:
+        with pytest.raises(bj.ModelError, match=r"'z' is from pymc\.dims"):
+            build_target(target.source, init, gradient=False)
+        return
     again = build_target(target.source, init, gradient=False)
     np.testing.assert_allclose(again.points[0], x, atol=1e-7)
     if define is shaped_supports:
