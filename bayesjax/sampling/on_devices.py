@@ -9,8 +9,12 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from bayesjax import streams
+from bayesjax.adaptation.scheme import for_chains
 from bayesjax.adaptation.step_size import Reflex
 from bayesjax.kernels.hamiltonian import Hamiltonian
+from bayesjax.kernels.noise import NUM_UNIFORMS, Noise
+from bayesjax.kernels.warps import WarpedDensity
 from bayesjax.models.compiled import compile_once
 from bayesjax.sampling.flat_loop import run_side_by_side
 from bayesjax.sampling.hosts import gather, is_alone
@@ -21,6 +25,7 @@ _SPLIT, _WHOLE = PartitionSpec("chains"), PartitionSpec()
 _NORMALS_PER_DEVICE = 2**25
 _MIN_BLOCK, _MAX_BLOCK = 4, 64
 _SECONDS_PER_CALL = 2.0
+_FEW_CHAINS = 32
 
 
 class OnDevices:
@@ -42,6 +47,9 @@ class OnDevices:
         self, kernel: Hamiltonian, reflex: Reflex, latest: np.ndarray, first: int, into: Row
     ) -> int:
         """Fills `into` from `latest`, which it updates. Returns the gradients computed."""
+        if self._count <= _FEW_CHAINS and kernel.metric.scale.ndim == 1:
+            # Warm-up began with a metric for each chain, and that program can go on serving.
+            kernel = kernel.replace(metric=for_chains(kernel.metric, self._count))
         function = _block_program(self._mesh, self._length, kernel.metric.scale.ndim == 2)
         fixed = (
             self._placed_kernel(kernel),
@@ -65,11 +73,16 @@ class OnDevices:
         return trips * len(self._members) // self._mesh.size
 
     def _placed_kernel(self, kernel: Hamiltonian) -> Hamiltonian:
+        density: Any = kernel.logdensity
         if self._density is None:
-            self._density = self._whole(kernel.logdensity)
+            self._density = self._whole(getattr(density, "density", density))
+        if isinstance(density, WarpedDensity):
+            density = WarpedDensity(self._density, self._whole(density.warp))
+        else:
+            density = self._density
         place = self._split if kernel.metric.scale.ndim == 2 else self._whole
         tuning = self._whole(kernel.replace(logdensity=None, metric=None))
-        return tuning.replace(logdensity=self._density, metric=place(kernel.metric))
+        return tuning.replace(logdensity=density, metric=place(kernel.metric))
 
     def _whole(self, tree: Any) -> Any:
         return jax.tree.map(lambda leaf: self._place(leaf, _WHOLE), tree)
@@ -88,14 +101,15 @@ def _block_program(mesh: Mesh, length: int, has_own_metrics: bool) -> Callable[.
         kernel: Hamiltonian, reflex: Reflex, words: Any, chains: Any, starts: Any, span: Any
     ) -> tuple[jax.Array, Row, jax.Array]:
         key, (first, count) = jax.random.wrap_key_data(words, impl="threefry2x32"), span
-        like = Row.of(starts[0]).resume()[0]
+        dimension, dtype = Row.of(starts).position.shape[1], starts.dtype
 
-        def chain_noise(chain: jax.Array) -> Any:
-            own = jax.random.fold_in(key, chain)
-            transitions = first + np.arange(length, dtype=np.uint32)
-            return jax.vmap(lambda t: kernel.noise(like, jax.random.fold_in(own, t)))(transitions)
+        def noise_at(chain: jax.Array, transition: jax.Array) -> Noise:
+            own = streams.fold(streams.fold(key, chain), transition)
+            momentum = streams.normal(own, 0, (dimension,), dtype)
+            return Noise(momentum, streams.uniform(own, 1, (NUM_UNIFORMS,), dtype))
 
-        noise = jax.vmap(chain_noise)(chains)
+        transitions = first + np.arange(length, dtype=np.uint32)
+        noise = jax.vmap(jax.vmap(noise_at, (None, 0)), (0, None))(chains, transitions)
         rows, trips = run_side_by_side(kernel, reflex, starts, noise, count.astype(np.int32))
         ends = jax.numpy.concat([part[:, count - 1] for part in rows], axis=-1)
         return ends, rows, trips[None]
