@@ -52,6 +52,11 @@ class RejectionSample(JudgedLazily):
     def acceptance_rate(self) -> Array:
         return self.num_accepted / self.num_proposals
 
+    @property
+    def log_evidence_se(self) -> Array:
+        """At most this: the error if each chance to stay were 0 or 1."""
+        return ((1 - self.acceptance_rate) / self.num_accepted) ** 0.5
+
     def _problems(self) -> Iterator[Problem]:
         if not np.all(self.is_bounded):
             yield Problem(

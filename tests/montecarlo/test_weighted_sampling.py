@@ -45,7 +45,8 @@ def test_rejection_returns_exactly_n_draws_of_the_target(compiles):
     assert stats.kstest(sample.draws, mixture_cdf).pvalue > FALSE_ALARM
     assert_rate(sample, 0.5)
     assert sample.highest_log_ratio == pytest.approx(np.log(1.8758147), abs=1e-5)
-    assert abs(sample.log_evidence) < Z_LIMIT / np.sqrt(sample.num_proposals)
+    assert sample.log_evidence_se == pytest.approx(1 / np.sqrt(sample.num_proposals), rel=0.02)
+    assert abs(sample.log_evidence) < Z_LIMIT * sample.log_evidence_se
     compiles.clear()
     with pytest.raises(bj.ModelError, match=r"envelope is broken.*0\.80"):
         mc.rejection(mixture, WIDE, np.log(2), 30_001, data={"scale": 1.0})
