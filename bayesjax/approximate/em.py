@@ -27,6 +27,8 @@ _SCREENING_ROWS = 2048
 
 @dataclass(frozen=True)
 class MixtureFit(Judged):
+    """A mixture fitted by EM, with the log likelihood along the way and a verdict."""
+
     mixture: Any
     """A `GaussianMixture` or `BernoulliMixture`."""
     history: np.ndarray

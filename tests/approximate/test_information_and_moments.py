@@ -167,6 +167,15 @@ def test_the_errors_of_two_estimators_of_a_coin():
     assert_errors(found, -0.0571428571, 0.0107142857, "shrunk")
 
 
+def test_a_normal_mean_is_efficient_and_consistent():
+    for size in (4, 400):
+        found = estimator_error(lambda y: y.mean(), dist.Normal(3, 2).iid(size), 3.0)
+        information = fisher_information(lambda loc, n=size: dist.Normal(loc, 2).iid(n), 3.0)
+        assert abs(found.variance - 1 / information[0, 0]) < 4.5 * found.variance_mcse
+        far, expected = np.abs(found.estimates - 3) > 0.2, 2 * dist.Normal().cdf(-0.1 * size**0.5)
+        assert abs(far.mean() - expected) < 4.5 * np.sqrt(expected * (1 - expected) / far.size)
+
+
 def test_an_estimator_that_jax_cannot_trace_sees_the_same_data_sets():
     model = bj.Model(mu=dist.Normal(), y=lambda mu: dist.Normal(mu, 2).iid(4))
     options = {"source": model, "truth": {"mu": 3.0}, "num_repeats": 100}

@@ -18,6 +18,18 @@ JOINT = conjugate.NormalInverseGamma(LOC, PRECISION, 3.0, 2.0)
 COUNTS = np.array([5, 8, 6, 9, 7])
 
 
+def test_updates_from_sufficient_statistics():
+    assert conjugate.update_beta(dist.Beta(2, 2), 7, 3).parameters == {"a": 9, "b": 5}
+    rate = conjugate.update_gamma(dist.Gamma(2, 0.5), COUNTS.sum(), len(COUNTS))
+    assert rate.parameters == {"concentration": 37, "rate": 5.5}
+    shares = conjugate.update_dirichlet(dist.Dirichlet(np.ones(3)), np.array([6, 1, 3]))
+    assert_allclose(shares.concentration, [7, 2, 4])
+    prior = dist.MultivariateNormal(LOC, precision_matrix=PRECISION)
+    line = conjugate.update_coefficients(prior, DESIGN.T @ DESIGN, DESIGN.T @ Y)
+    total = PRECISION + DESIGN.T @ DESIGN
+    assert_allclose(line.mean, np.linalg.solve(total, PRECISION @ LOC + DESIGN.T @ Y))
+
+
 def test_seven_successes_in_ten():
     sequence = conjugate.beta_bernoulli(dist.Beta(2, 2), [1] * 7 + [0] * 3)
     count = conjugate.beta_binomial(dist.Beta(2, 2), 7, 10)
