@@ -14,6 +14,8 @@ from bayesjax.adaptation.window import Window
 _NEARLY_GAUSSIAN = 0.3
 # A new metric that saves less than this share of the steps is not worth another window.
 _SMALL_GAIN = 1.1
+# A slope is gentle if a window's moves along it are worth less than this in log density.
+_GENTLE_RISE, _MAX_WINDOWS_ON_SLOPES = 1.0, 20
 _BRISK_ESS_PER_DRAW, _MAX_EXTENSION = 0.3, 1.5
 
 
@@ -23,6 +25,8 @@ class Arrival:
     def __init__(self, log_density: np.ndarray) -> None:
         self._heights = log_density.astype(np.float64)
         self._calm_windows = np.zeros(log_density.shape, int)
+        self._was_gentle: np.ndarray | bool = True
+        self._patience = _MAX_WINDOWS_ON_SLOPES
 
     def is_complete_after(self, window: Window) -> bool:
         late = window.last(window.length // 2)
@@ -36,7 +40,22 @@ class Arrival:
         has_its_scale = (late.step_size.max(axis=1) > 1e-3) & (late.step_size.min(axis=1) < 2)
         is_calm = is_level & has_its_scale & (window.info.moved.sum(axis=1) > 1)
         self._heights, self._calm_windows = heights, np.where(is_calm, self._calm_windows + 1, 0)
-        return bool(np.all(self._calm_windows >= np.where(behind, 3, 1)))
+        is_complete = bool(np.all(self._calm_windows >= np.where(behind, 3, 1)))
+        if self._is_on_gentle_slope(window) and is_complete and self._patience:
+            self._patience -= 1
+            return False
+        return is_complete
+
+    def _is_on_gentle_slope(self, window: Window) -> bool:
+        """Whether one coordinate pulls all chains one way, on a scale that they have yet to find.
+
+        They then gain next to nothing in a window, though the mode may be thousands of sd away.
+        """
+        pull = np.abs(window.gradient.mean(axis=(0, 1)))
+        is_steady = pull > stragglers.STEADY_PULL * window.gradient.std(axis=(0, 1))
+        is_gentle = pull * np.ptp(window.position, axis=1).mean(axis=0) < _GENTLE_RISE
+        was_gentle, self._was_gentle = self._was_gentle, is_gentle
+        return bool(np.any(is_steady & (is_gentle | was_gentle)))
 
 
 class Status(NamedTuple):

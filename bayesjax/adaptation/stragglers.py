@@ -8,7 +8,7 @@ from bayesjax.adaptation import approach
 from bayesjax.adaptation.window import Window
 
 _NEGLIGIBLE_LOG_MASS = math.log(1e4)
-_STEADY_PULL = 4.0
+STEADY_PULL = 4.0
 
 
 def lagging(window: Window) -> np.ndarray:
@@ -22,7 +22,7 @@ def lagging(window: Window) -> np.ndarray:
 def at_rest(history: Window) -> np.ndarray:
     """Which chains are in a mode: on a slope, some gradient keeps its sign."""
     gradient = history.gradient
-    return (np.abs(gradient.mean(axis=1)) <= _STEADY_PULL * gradient.std(axis=1)).all(axis=-1)
+    return (np.abs(gradient.mean(axis=1)) <= STEADY_PULL * gradient.std(axis=1)).all(axis=-1)
 
 
 def negligible(history: Window, scale: np.ndarray, capacity: int) -> np.ndarray:
