@@ -33,12 +33,16 @@ _BAD_VALUES = {
 }
 
 
-def evaluate_at(target: "Target", x: np.ndarray) -> tuple[Any, Any]:
-    """The density at one point, and its gradient or else zeros. This may compile."""
-    function = Density.value_and_grad if target.density.has_gradient else Density.__call__
+def evaluate_at(target: "Target", x: np.ndarray, differentiate: bool = False) -> tuple[Any, Any]:
+    """The density at one point, and its gradient or else zeros. This may compile.
+
+    `differentiate` asks for the gradient of a density that was traced without one.
+    """
+    has_gradient = differentiate or target.density.has_gradient
+    function = Density.value_and_grad if has_gradient else Density.__call__
     with precision.computing_in(target.dtype):
         result = jax.device_get(compile_once(function, target.density, x)(target.density, x))
-    return result if target.density.has_gradient else (result, np.zeros_like(x))
+    return result if has_gradient else (result, np.zeros_like(x))
 
 
 def explain_bad_start(target: "Target", x: np.ndarray) -> str:

@@ -18,6 +18,7 @@ from bayesjax.kernels.base import Kernel, count_coordinates
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.density import Density
 from bayesjax.sampling import runaways, starts, sweep_schedule
+from bayesjax.sampling.ridges import refuse_level_ridge
 from bayesjax.sampling.sampler import Arrays, Report, Sampler, Trial
 from bayesjax.sampling.sweep_lanes import Chain, Lanes, Rows
 from bayesjax.sampling.sweep_schedule import Stage
@@ -140,6 +141,7 @@ class SweepSampler(Sampler):
             )
             self._may_retry = thin is not None
             if thin is None:
+                refuse_level_ridge(target, self._last_window)
                 growth = self._reaches[-1] / self._reaches[-len(self._reaches) // 3]
                 self._refuse_as_improper(growth > _ENDLESS_GROWTH)
         else:
@@ -176,6 +178,7 @@ class SweepSampler(Sampler):
         if stage.length % thin:
             self._warm(stage.length % thin, 1, gain)
         rows, stats = self._warm(stage.length // thin, thin, gain)
+        self._last_window = rows.position
         self._reaches.append(np.abs(rows.position).max(axis=(0, 1)))
         self._refuse_as_improper(self._reaches[-1] > runaways.too_far(self.target))
         if stage.refits:

@@ -12,6 +12,7 @@ from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.hmc import HMC, split_hmc, with_halvings
 from bayesjax.kernels.nuts import nuts
 from bayesjax.sampling.approaching import find_typical_set
+from bayesjax.sampling.ridges import refuse_level_ridge
 from bayesjax.sampling.scout import Scout
 from bayesjax.sampling.straightening import Straightener
 from bayesjax.sampling.trial import Trouble
@@ -56,6 +57,9 @@ class Tuner:
             kernel = self._settle_with_nuts(step_size)
         else:
             kernel = self._settle(self._fitted(split_hmc(self._scout.target.density), step_size))
+        if not (self._is_settled or self._scout.warp) and self._previous is not None:
+            last = self._previous
+            refuse_level_ridge(self._scout.target, last.position, last.gradient)
         growth = self._geometry.spectrum.scale / spectrum.scale
         is_endless = (
             not self._is_settled and not self._scout.warp and growth.max() > _ENDLESS_GROWTH
