@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesjax.errors import ModelError
 from bayesjax.models.trees import map_leaves
 
 
@@ -41,10 +42,16 @@ def is_real(array: Any) -> bool:
     return array.dtype.kind in "biu" or is_floating(array)
 
 
+def refuse_lazy(value: Any) -> None:
+    if type(value).__name__ == "LazyFrame":
+        raise ModelError("A Polars LazyFrame holds no values yet. Pass frame.collect().")
+
+
 def open_frames(tree: Any, container: type) -> Any:
     """Replace each pandas or Polars data frame in `tree` by a `container` of its columns."""
 
     def open_frame(_: object, leaf: Any) -> Any:
+        refuse_lazy(leaf)
         if not (hasattr(leaf, "columns") and hasattr(leaf, "__array__")):
             return leaf
         return container({name: leaf[name] for name in leaf.columns})

@@ -107,7 +107,7 @@ def _explain(subject: str, error: Any, data: Data) -> str:
     sentences = [f"{subject} raised {type(error).__name__}: {_gist(error)}"]
     if isinstance(error, AttributeError) and isinstance(error.obj, jax.Array | np.ndarray):
         sentences.append("Parameters and columns arrive as plain arrays: use them as they are.")
-    elif isinstance(error, TypeError | IndexError):
+    elif isinstance(error, TypeError | IndexError | ValueError):
         sentences += _data_hints(str(error), data)
     return "\n".join(sentences)
 
@@ -140,7 +140,10 @@ def _data_hints(message: str, data: Data) -> list[str]:
                 hints.append(f"Note that {gap}, so it holds floats. Drop or fill those entries.")
             elif "Index" in message and array.dtype.kind == "f" and (array % 1 == 0).all():
                 hints.append(f"Note that {data_name(path)} holds floats. Use .astype(int).")
-    if any(sign in message for sign in ("abstract array", "dtype object", "dtype <U", "'str'")):
+    if any(
+        sign in message
+        for sign in ("abstract array", "dtype object", "with type object", "dtype <U", "'str'")
+    ):
         hints.append(
             "Text and dates cannot enter arithmetic or serve as indices. Turn them into numbers "
             "first, as np.unique(column, return_inverse=True) does."

@@ -12,7 +12,7 @@ from bayesjax.distributions import ops
 from bayesjax.distributions.base import Distribution
 from bayesjax.distributions.ops import Shape
 from bayesjax.errors import ModelError
-from bayesjax.models.arrays import is_real, to_array
+from bayesjax.models.arrays import is_real, refuse_lazy, to_array
 from bayesjax.models.graph import Node
 from bayesjax.models.trees import suggest_name
 
@@ -53,6 +53,7 @@ def read_data(
 ) -> dict[str, Any]:
     """The entries of a dict or data frame that the model reads. A dict may also hold `also`."""
     wanted = [*nodes, *(name for node in nodes.values() for name in node.inputs)]
+    refuse_lazy(data)
     if hasattr(data, "columns"):
         entries = {name: data[name] for name in data.columns if name in wanted}
         offered = list(data.columns)
