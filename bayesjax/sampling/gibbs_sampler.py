@@ -1,14 +1,27 @@
 """The family behind `method="gibbs"`, and behind "auto" where a variable is discrete."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from bayesjax.gibbs import plan_sweep
 from bayesjax.sampling.sweeps import Plan, SweepSampler
 
-_RESCATTERS = 16
+_RESCATTERS, _WATCHED_PER_VARIABLE = 16, 16
 
 
 class GibbsSampler(SweepSampler):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        # The slowest is often a hyperparameter, which a stride over all coordinates would skip.
+        coordinates = [
+            np.arange(at.start, at.stop, math.ceil((at.stop - at.start) / _WATCHED_PER_VARIABLE))
+            for at in self.target.layout.slices.values()
+            if at.stop > at.start
+        ]
+        self._watched = (*self._watched[:2], np.concat(coordinates))  # type: ignore[assignment]
+
     def make_plan(self) -> Plan:
         kernel, updates, self._bounds = plan_sweep(self.target)
         return Plan(kernel, "Gibbs", updates)

@@ -58,7 +58,7 @@ def poisson_hierarchy(groups: int) -> Case:
         for (i in 1:length(y)) {{ y[i] ~ dpois(theta[group[i] + 1] * hours[i]) }}"""
     hours = random.uniform(0.5, 2, len(group))
     y = random.poisson(random.gamma(2, size=groups)[group] * hours)
-    return Case(model, {"y": y, "hours": hours, "group": group}, bugs, ("rate",), 5000)
+    return Case(model, {"y": y, "hours": hours, "group": group}, bugs, ("rate",))
 
 
 def mixture(size: int) -> Case:
