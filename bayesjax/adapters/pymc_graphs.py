@@ -13,6 +13,7 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type import TensorType
 from pytensor.tensor.variable import TensorConstant
 
 from bayesjax.adapters.foreign import discrete_latent
@@ -56,12 +57,8 @@ class GraphReader:
     def start(self, names: Any = ()) -> tuple[dict[str, Any], list[Any]]:
         """Inputs for the natural values of `names`, and PyMC's unconstrained start given those."""
         model = self.model
-        inputs = {rv: rv.type() for rv in model.free_RVs if rv.name in names}
-        if named := [rv.name for rv in inputs if hasattr(rv.type, "dims")]:
-            raise ModelError(
-                f"'{named[0]}' is from pymc.dims, for which PyMC takes no starting value. Leave it "
-                "out of `init` and `starts`."
-            )
+        chosen = [rv for rv in model.free_RVs if rv.name in names]
+        inputs = {rv: TensorType(rv.dtype, rv.type.shape)() for rv in chosen}
         with pytensor.config.change_flags(cxx=""):
             outputs = make_initial_point_expression(
                 free_rvs=model.free_RVs,

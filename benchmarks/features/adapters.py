@@ -19,6 +19,7 @@ from benchmarks.features.row import Row, in_fresh_process, seconds_once
 from benchmarks.posteriors import adapted
 
 _GOAL = 2.0
+_SMALL_AND_LARGE = ("eight_schools", "radon")
 _CHAINS, _DRAWS = 4, 1000
 
 
@@ -75,7 +76,7 @@ def pymc_answer(name: str) -> tuple[float, str]:
 
 
 def rows(
-    libraries: Sequence[str] = ("numpyro", "pymc"), names: Sequence[str] = tuple(adapted.REPORTED)
+    libraries: Sequence[str] = ("numpyro", "pymc"), names: Sequence[str] = _SMALL_AND_LARGE
 ) -> Iterator[Row]:
     for library in filter(importlib.util.find_spec, libraries):
         for name in (name for name in names if name in posteriors.available()):

@@ -162,10 +162,6 @@ def test_the_density_is_pymcs_own(define, x64):
     values = target.constrain(x)
     assert set(values) == {variable.name for variable in model.unobserved_RVs}
     init = {name: values[name] for name in values if name not in target.derived}
-    if define is named_axes:
-        with pytest.raises(bj.ModelError, match=r"'z' is from pymc\.dims"):
-            build_target(target.source, init, gradient=False)
-        return
     again = build_target(target.source, init, gradient=False)
     np.testing.assert_allclose(again.points[0], x, atol=1e-7)
     if define is shaped_supports:
