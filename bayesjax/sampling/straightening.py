@@ -15,11 +15,11 @@ from bayesjax.sampling.scout import Scout
 _MAX_DIMENSION = 5000
 _LEAST_ROWS, _ROWS_IF_DRIFTING, _AMPLE_ROWS, _ROWS_PER_COORDINATE = 100, 250, 350, 3.0
 # Each search needs this many times the rows of the last.
-_GROWTH, _GROWTH_ONCE_WARPED = 1.5, 1.2
+_GROWTH, _GROWTH_ONCE_WARPED, _GROWTH_AFTER_MISS = 1.5, 1.2, 2.5
 # Residuals under which there is too little to gain.
 _SUSPECT, _SUSPECT_PER_COORDINATE, _NEGLIGIBLE = 2.0, 0.08, 0.2
 # The share of the residual that a first warp may leave: any funnel, a steep one, after trouble.
-_SHARE, _SHARE_IF_STEEP, _SHARE_AFTER_TROUBLE = 0.1, 0.6, 0.8
+_SHARE, _SHARE_IF_STEEP, _SHARE_AFTER_TROUBLE = 0.1, 0.35, 0.6
 _STEEP, _SMALL_GAIN = 0.3, 0.7
 
 
@@ -52,8 +52,11 @@ class Straightener:
         if not all(np.isfinite(part).all() for part in moved[:3]):
             return history, geometry
         better = fit_geometry(moved, np.ones(scout.chains.dimension), scout.form)
-        if scout.warp and not better.residual < _SMALL_GAIN * geometry.residual:
-            self._next_rows = history.log_density.size * _GROWTH**2
+        if (
+            not better.residual
+            < (_SMALL_GAIN if scout.warp else _SHARE_IF_STEEP) * geometry.residual
+        ):
+            self._next_rows = history.log_density.size * _GROWTH_AFTER_MISS
         if not better.residual < self._allowed_share(severity(warp, moved)) * geometry.residual:
             return history, geometry
         scout.rewarp(warp)
