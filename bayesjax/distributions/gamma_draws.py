@@ -18,7 +18,7 @@ from bayesjax.distributions.ops import Shape
 from bayesjax.distributions.uniform_draws import open_uniform, until_accepted
 
 # From this size, skipping the factor when no draw needs it is worth a branch.
-_WORTH_A_BRANCH = 1000
+_WORTH_A_BRANCH = 64
 
 
 def gamma(

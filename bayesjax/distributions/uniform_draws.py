@@ -39,20 +39,21 @@ def until_accepted(
     """Rejection sampling. `propose(u, v, *parameters)` gives proposals, and which are rejected.
 
     `u` and `v` are uniform, and independent of `open_uniform` with the same key. A NaN proposal
-    must not be rejected, or the loop would never end.
+    must not be rejected, and one of -inf must be, or the loop might never end.
     """
     size, dtype = math.prod(shape), parameters[0].dtype
     if size > 2 * _LEAST_LANES:
         return _in_lanes(key, propose, parameters, shape)
 
     def attempt(state: tuple) -> tuple:
-        trip, values, pending = state
+        trip, values = state
         u, v = (streams.uniform(key, 2 * trip + k, shape, dtype) for k in (1, 2))
         proposal, rejected = propose(u, v, *parameters)
-        return trip + 1, jnp.where(pending, proposal, values), pending & rejected
+        return trip + 1, jnp.where((values == -np.inf) & ~rejected, proposal, values)
 
-    start = (np.uint32(0), jnp.zeros(shape, dtype), jnp.ones(shape, bool))
-    return lax.while_loop(lambda state: state[2].any(), attempt, start)[1]
+    # -inf marks a draw as pending. XLA would compute each proposal again for an array of flags.
+    start = (np.uint32(0), jnp.full(shape, -np.inf, dtype))
+    return lax.while_loop(lambda state: (state[1] == -np.inf).any(), attempt, start)[1]
 
 
 def _in_lanes(
