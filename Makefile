@@ -20,7 +20,7 @@ calibrate: $(VENV)/.has-core
 	$(BIN)/python -m benchmarks.calibrate $(ARGS)
 
 notebooks: $(VENV)/.has-notebooks
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter-execute notebooks/*.ipynb
+	$(BIN)/python notebooks/execute.py
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -16,7 +16,7 @@ _MAX_CANDIDATES = 256
 _SCREEN = 4.0
 _LEAST_SIBLINGS, _NUM_POOLINGS = 2.5, 8
 _NUM_BALLOTS, _VOTES_TO_BE_PARENT = 3, 3
-# A weaker law is mostly noise, which would grow down the neck.
+# Weaker laws are mostly noise, which would grow down the neck.
 _LEAST_EVIDENCE = 0.3
 # Of many suspects, the likeliest are fitted first, in case there is nothing to find.
 _NUM_PROBED = 8
@@ -45,6 +45,9 @@ def fit_coupling(positions: np.ndarray, gradients: np.ndarray) -> Coupling | Non
     if is_costly and np.median(fit(np.s_[:_NUM_PROBED], candidates).evidence) < _LEAST_EVIDENCE:
         return None
     laws = fit(np.s_[:], candidates)
+    # A family is kept or dropped whole: one child left out would be stiff down the neck.
+    families = np.bincount(first, laws.evidence) / np.maximum(np.bincount(first), 1)
+    laws.evidence[families[first] < _LEAST_EVIDENCE] = 0
     _settle_roles(laws, children, len(x), fit)
     kept = _with_siblings(laws, len(x))
     return _coupling(centre, spread, children[kept], laws.of(kept)) if kept.any() else None
@@ -62,8 +65,7 @@ def _settle_roles(
         own = np.bincount(children, laws.evidence, dimension)
         is_parent &= laws.of(voting).votes(dimension) > _VOTES_TO_BE_PARENT * own
         voting = ~is_parent[children] & is_parent[laws.parents[:, 0]]
-        again = voting & (laws.evidence > _LEAST_EVIDENCE / 2)
-        again &= (laws.is_used & ~is_parent[laws.parents]).any(axis=1)
+        again = voting & (laws.evidence > 0) & (laws.is_used & ~is_parent[laws.parents]).any(axis=1)
         if again.any():
             for part, new in zip(laws, refit(again, np.flatnonzero(is_parent)), strict=True):
                 part[again] = new
@@ -112,7 +114,7 @@ def _standard(rows: np.ndarray) -> np.ndarray:
 def _with_siblings(laws: Laws, dimension: int) -> np.ndarray:
     """A lone child beside larger families is usually their location, seen the wrong way round."""
     of_scale = np.s_[:, :NUM_SCALE_PARENTS]
-    is_sound = laws.evidence > _LEAST_EVIDENCE
+    is_sound = laws.evidence > 0
     used = laws.is_used[of_scale] & is_sound[:, None]
     families = np.bincount(laws.parents[of_scale][used], minlength=dimension)
     has_siblings = (used & (families[laws.parents[of_scale]] > 1)).any(axis=1)

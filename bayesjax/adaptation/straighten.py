@@ -20,8 +20,9 @@ _MAX_ROWS = 320
 _POWERS = (0.5, 0.65, 0.8, 1.2, 1.35, 1.5)
 # A power other than 1 must cut a coordinate's Fisher divergence by this, over √rows.
 _LEAST_GAIN = 0.5
-# A coupling may leave this share of the divergence, less a slight amount.
-_USEFUL_SHARE, _SLIGHT = 0.9, 0.1
+# A coupling may leave this share of the divergence. A second is another program to compile, and
+# must also remove one whole unit.
+_USEFUL_SHARE = 0.9
 
 
 def rewarped(window: Window, old: Warp, new: Warp) -> Window:
@@ -41,7 +42,9 @@ def fit_warp(window: Window, old: Warp, needs_coupling: bool) -> Warp | None:
     couplings: list[Coupling] = []
     while len(couplings) < 2 and (layer := fit_coupling(points.position, points.gradient)):
         inner = inwards((layer,), points)
-        if not _divergence(inner).sum() < _USEFUL_SHARE * _divergence(points).sum() - _SLIGHT:
+        if not _divergence(inner).sum() < _USEFUL_SHARE * _divergence(points).sum() - len(
+            couplings
+        ):
             break
         couplings, points = [*couplings, layer], inner
     if needs_coupling and not couplings:
