@@ -15,6 +15,7 @@ from bayesjax.gibbs.sources import Sources, follow, moved_operands
 from bayesjax.models.host import Step, shared, tape_of
 from bayesjax.models.host_rules import ELEMENTWISE
 from bayesjax.models.lifted import Lifted
+from bayesjax.models.program import types_of
 
 _EXPONENTS = {"sqrt": 0.5, "rsqrt": -0.5, "square": 2.0, "neg": 1.0}
 _SUMS = ("add", "add_any", "sub")
@@ -76,7 +77,7 @@ class Dependence:
         """
         tape, found, first = self._tape, {}, 0
         for number in numbers:
-            shape = self._function.program.jaxpr.invars[number].aval.shape
+            shape = types_of(self._function.program.jaxpr.invars)[number].shape
             elements = np.arange(first, first := first + math.prod(shape), dtype=np.int32)
             form = Form() if number in tape.custom else Form(True, 1.0, True)
             found[number] = Reach(elements.reshape(1, *shape), None, form)

@@ -149,20 +149,20 @@ def discrete_block(structure: Structure, site: Site) -> tuple[Block, str]:
             "updated in turn. Write the counts as independent Poisson variables, or fix the total."
         )
     turns = find_turns(structure, site)
-    if turns.count > MAX_TURNS:
+    if turns.num_turns > MAX_TURNS:
         raise ModelError(
-            f"The {turns.count:,} elements of '{site.block}' may depend on one another, so each "
-            f"needs a pass over the model, and the limit is {MAX_TURNS:,}. Leave the terms of a "
-            "Factor unsummed, or sum the variable out with dist.Mixture or bj.exact."
+            f"The {turns.num_turns:,} elements of '{site.block}' may depend on one another, so "
+            f"each needs a pass over the model, and the limit is {MAX_TURNS:,}. Leave the terms "
+            "of a Factor unsummed, or sum the variable out with dist.Mixture or bj.exact."
         )
-    fields = (*block_fields(site.slice, site.block), turns.terms, turns.of_element, turns.count)
+    fields = (*block_fields(site.slice, site.block), turns.terms, turns.of_element, turns.num_turns)
     width = np.inf if low is None or high is None or site.event_shape else np.max(high - low) + 1
     if site.constraint is None and ALWAYS_ENUMERATED < width < np.inf:
         # Bounds from other data then seldom need another program.
         width = 2 ** np.ceil(np.log2(width))
     work = max(turns.terms.program.work, 1)
-    is_cheap = width <= MAX_ENUMERATED and width * work * turns.count <= _MAX_ENUMERATION_WORK
-    if width <= ALWAYS_ENUMERATED or is_cheap:
+    affordable = min(MAX_ENUMERATED, _MAX_ENUMERATION_WORK / (work * turns.num_turns))
+    if width <= max(ALWAYS_ENUMERATED, affordable):
         lows = np.broadcast_to(low, shape_of(site)).ravel().astype(target.dtype)
         batch = int(np.clip(_WORK_PER_BATCH // work, 1, width))
         block = Enumerated(*fields, lows if lows.any() else None, int(width), batch)

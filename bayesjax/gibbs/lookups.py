@@ -16,10 +16,10 @@ from jax import lax
 from bayesjax.models.host_rules import ELEMENTWISE
 from bayesjax.models.lifted import Lifted
 from bayesjax.models.precision import computing_in
-from bayesjax.models.program import Equation, open_jaxpr, run_equation, trace_program
+from bayesjax.models.program import Equation, open_jaxpr, run_equation, trace_program, types_of
 
+# Tables this short are read by selections, and summed into by masks.
 _MAX_SELECTED = 8
-_MAX_MASKED = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ def with_late_lookups(function: Lifted) -> Lifted:
     """An equal function, for use without derivatives."""
     program = function.program
     if "lookups" not in program.parts:
-        types = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in program.jaxpr.invars]
+        types = [jax.ShapeDtypeStruct(t.shape, t.dtype) for t in types_of(program.jaxpr.invars)]
         with computing_in(function.width):
             trace = trace_program(
                 lambda _, inputs: list(map(_array, _run(program.jaxpr, inputs))),
@@ -90,7 +90,7 @@ def _apply(equation: Equation, operands: list[Any]) -> list[Any]:
     arrays = list(map(_array, operands))
     if name == "gather" and _is_by_entry(equation) and params["mode"].name != "FILL_OR_DROP":
         return [_Lookup(jnp.asarray(arrays[0]), jnp.asarray(arrays[1])[..., 0])]
-    if name == "scatter-add" and _is_by_entry(equation) and len(arrays[0]) <= _MAX_MASKED:
+    if name == "scatter-add" and _is_by_entry(equation) and len(arrays[0]) <= _MAX_SELECTED:
         into, index, amounts = map(jnp.ravel, arrays)
         index = jnp.clip(index, 0, len(into) - 1) if params["mode"].name == "CLIP" else index
         is_due = index == jnp.arange(len(into), dtype=index.dtype)[:, None]
@@ -103,7 +103,7 @@ def _apply(equation: Equation, operands: list[Any]) -> list[Any]:
 
 def _is_by_entry(equation: Equation) -> bool:
     """Whether a gather or scatter has many indices, each for one entry of a short vector."""
-    table, index = (atom.aval.shape for atom in equation.invars[:2])
+    table, index = (kind.shape for kind in types_of(equation.invars[:2]))
     window, dropped, *_ = equation.params["dimension_numbers"]
     is_plain = len(table) == 1 and not window and tuple(dropped) == (0,) and index[-1:] == (1,)
     return is_plain and 0 < 2 * table[0] <= np.prod(index)
@@ -111,7 +111,7 @@ def _is_by_entry(equation: Equation) -> bool:
 
 def _on_tables(equation: Equation, operands: list[Any]) -> _Lookup | None:
     first = next((x for x in operands if isinstance(x, _Lookup)), None)
-    if first is None or equation.outvars[0].aval.shape != first.index.shape:
+    if first is None or types_of(equation.outvars)[0].shape != first.index.shape:
         return None
     tables = []
     for x in operands:

@@ -113,8 +113,9 @@ def _spread(step: Step, place: int, sources: np.ndarray) -> Sources:
         mixed = _mixed(sources, params["axes"])
         return None if mixed is None else mixed.reshape(len(mixed), *step.output_type.shape)
     if name == "gather" and place:
-        mixed, offsets = _mixed(sources, [-1]), params["dimension_numbers"].offset_dims
-        return None if mixed is None else np.expand_dims(mixed[..., 0], [a + 1 for a in offsets])
+        mixed = _mixed(sources, [-1])
+        offsets = tuple(axis + 1 for axis in params["dimension_numbers"].offset_dims)
+        return None if mixed is None else np.expand_dims(mixed[..., 0], offsets)
     return _of_product(step, place, sources) if name == "dot_general" else None
 
 

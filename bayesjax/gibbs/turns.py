@@ -23,13 +23,13 @@ class Turns(NamedTuple):
     """From the position, the variable's flat value and a turn: for each element of that turn, the
     sum of the terms that read it. If elements go one at a time, one sum for whichever is due."""
     of_element: np.ndarray
-    count: int
+    num_turns: int
 
     @property
     def description(self) -> str:
-        if self.count == len(self.of_element):
-            return ", one at a time" * (self.count > 1)
-        return ", all at once" if self.count == 1 else f", in {self.count} turns"
+        if self.num_turns == len(self.of_element):
+            return ", one at a time" * (self.num_turns > 1)
+        return ", all at once" if self.num_turns == 1 else f", in {self.num_turns} turns"
 
 
 def find_turns(structure: Structure, site: Site) -> Turns:
@@ -48,7 +48,8 @@ def find_turns(structure: Structure, site: Site) -> Turns:
         turns, count = np.arange(size), size
 
     def terms(data: Any, x: jax.Array, value: jax.Array, turn: jax.Array) -> jax.Array:
-        point = Point(joint, data, joint.blocks(x) | {site.block: value.reshape(shape_of(site))})
+        changed = {str(site.block): value.reshape(shape_of(site))}
+        point = Point(joint, data, joint.blocks(x) | changed)
         by_site = {name: point.terms(name) for name in dict.fromkeys(name for name, _ in sources)}
         arrays = [by_site[name][index] for name, index in sources]
         if count == size:

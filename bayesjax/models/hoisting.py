@@ -7,7 +7,7 @@ import jax
 
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.lifted import Lifted
-from bayesjax.models.program import split_stages
+from bayesjax.models.program import split_stages, types_of
 
 T = TypeVar("T")
 
@@ -28,12 +28,12 @@ def hoisted(tree: T) -> T:
         )
     for index, results in compile_once(_run_all, early)(early).items() if early else ():
         leaves[index] = replace(leaves[index], constants=results)
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)
 
 
 def _run_all(functions: dict[int, Lifted]) -> dict[int, tuple[Any, ...]]:
     def run(function: Lifted) -> tuple[Any, ...]:
-        types = [variable.aval for variable in function.program.jaxpr.outvars]
+        types = types_of(function.program.jaxpr.outvars)
         return tuple(
             x if x.dtype == kind.dtype else x.astype(kind.dtype)
             for x, kind in zip(function(), types, strict=True)

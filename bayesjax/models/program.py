@@ -219,6 +219,11 @@ def split_stages(program: Program, count: int) -> tuple[Program, Program]:
     return program.stages
 
 
+def types_of(variables: Sequence[Any]) -> list[Any]:
+    """The shape and dtype of each variable of a jaxpr."""
+    return [variable.aval for variable in variables]
+
+
 def run_equation(equation: Equation, operands: Sequence[Any]) -> list[Any]:
     """The results of one operation, given a value for each of its operands."""
     pairs = zip(equation.invars, operands, strict=True)

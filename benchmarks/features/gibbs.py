@@ -17,7 +17,7 @@ import numpy as np
 import bayesjax as bj
 from bayesjax import distributions as dist
 from bayesjax.cores import usable_cores
-from benchmarks.features.row import Row, seconds_once
+from benchmarks.features.row import Row, seconds_later
 
 _CHAINS, _JAGS_WARMUP = 4, 200
 
@@ -84,9 +84,8 @@ def _per_thousand(seconds: float, draws: np.ndarray) -> float:
 
 def ours(case: Case) -> float:
     options: dict[str, Any] = {"data": case.data, "method": "gibbs", "check": False}
-    _ = bj.sample(case.model, num_draws=case.num_draws // 10, **options).draws
     draws: dict[str, np.ndarray] = {}
-    seconds = seconds_once(
+    seconds = seconds_later(
         lambda: draws.update(bj.sample(case.model, num_draws=case.num_draws, **options).draws)
     )
     top = [draws[name].reshape(_CHAINS, case.num_draws, -1) for name in case.top]

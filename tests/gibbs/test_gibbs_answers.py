@@ -194,3 +194,11 @@ def test_a_plain_density_goes_by_coordinate():
     fit = bj.sample(lambda x: -0.5 * jnp.sum((x - 3) ** 2), np.zeros(2), method="gibbs")
     assert_moments(fit.draws, 3, 1)
     assert set(fit.updates.values()) == {"slice"}
+
+
+def test_missing_discrete_values_are_imputed_in_float32():
+    model = bj.Model(x=dist.Bernoulli(0.3), y=lambda x: dist.Normal(x, 1))
+    data = {"x": np.ma.masked_equal([1, 9, 0, 9], 9), "y": [0.0, 2.0, 0.0, -1.0]}
+    fit = bj.sample(model, data=data, dtype=np.float32)
+    assert_mean(fit.draws["x_missing"], special.expit(np.log(3 / 7) + np.array([1.5, -1.5])))
+    assert fit.updates == {"x_missing": "enumeration, all at once"}

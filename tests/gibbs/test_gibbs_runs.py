@@ -78,3 +78,11 @@ def test_a_batch_gives_each_data_set_its_own_answer():
     vague, sharp = bj.sample_many(MODEL, data={"y": np.stack([VAGUE, SHARP])})
     assert_mean(vague.draws["change"], exact_probabilities(VAGUE) @ np.arange(1, 20))
     assert np.all(sharp.draws["change"] == 10)
+
+
+def test_default_starts_reveal_a_hard_constraint_that_no_update_can_cross():
+    model = bj.Model(
+        z=dist.Bernoulli(0.5).iid(4), half=lambda z: bj.Factor(jnp.log(1.0 * (z.sum() == 2)))
+    )
+    with pytest.warns(bj.ConvergenceWarning, match="frozen"):
+        bj.sample(model, num_warmup=20)
