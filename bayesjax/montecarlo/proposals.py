@@ -105,7 +105,7 @@ def _model_density(stage: Stage, model: Any, data: Any, example: Any) -> Callabl
 
 def no_density_error(stage: Stage, count: int) -> ModelError:
     return ModelError(
-        f"The log density is NaN or -inf at all {count:,} points drawn.{stage.describe_gaps()} Check "
-        "the data against the support of their distribution, look for the log of a negative "
+        f"The log density is NaN or -inf at all {count:,} points drawn.{stage.describe_gaps()} "
+        "Check the data against the support of their distribution, look for the log of a negative "
         "number, and draw from a distribution that covers the target."
     )
