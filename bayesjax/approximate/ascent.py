@@ -151,6 +151,7 @@ def settle(ascent: Ascent, tolerance: float, max_steps: int) -> tuple[Gaussian, 
         if errors.max() < tolerance and np.mean(errors**2) < tolerance**2 / 4 and not has_fallen:
             return _average(later), ()
         if steps >= max_steps:
+            refuse_improper(ascent.objective, block.fit.sd, never_settled=True)
             return _average(later), (_unsettled(ascent.objective, errors, steps),)
         jitter = np.sqrt(ascent.rate * np.mean(block.noise**2))
         if has_fallen or (jitter > _MOST_JITTER and len(fits) > 1):

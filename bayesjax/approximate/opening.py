@@ -14,7 +14,7 @@ _MAX_LAPLACE_DIMENSION = 1000
 _LAPLACE_ROUNDS, _SMOOTHED_ROUNDS, _SMOOTHED_STEPS = 8, 6, 60
 # A round of the smoothed climb that gains less, for each dimension, leaves the rest to the steps.
 _SMALL_GAIN = 0.05
-_IMPROPER_SD = 1e15
+_IMPROPER_SD, _IMPROPER_IF_UNSETTLED = 1e25, 1e15
 
 
 def mirrored_noise(generator: np.random.Generator, dimension: int) -> np.ndarray:
@@ -44,8 +44,8 @@ def opening(objective: Objective, generator: np.random.Generator) -> Gaussian:
     return smoothed
 
 
-def refuse_improper(objective: Objective, sd: np.ndarray) -> None:
-    if (is_wild := ~(sd < _IMPROPER_SD)).any():
+def refuse_improper(objective: Objective, sd: np.ndarray, never_settled: bool = False) -> None:
+    if (is_wild := ~(sd < (_IMPROPER_IF_UNSETTLED if never_settled else _IMPROPER_SD))).any():
         raise ModelError(
             f"The posterior looks improper: the spread of {objective.names(is_wild)} grows without "
             "limit. Add a proper prior, or remove a redundant parameter."
