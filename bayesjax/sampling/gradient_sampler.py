@@ -15,6 +15,7 @@ from bayesjax.kernels.hmc import HMC
 from bayesjax.kernels.warps import Located, Warp, Warped, images, outwards, warp_of
 from bayesjax.sampling import starts, trial
 from bayesjax.sampling.chains import Chains, with_float_width
+from bayesjax.sampling.improper import refuse_bottomless_funnel
 from bayesjax.sampling.on_devices import OnDevices
 from bayesjax.sampling.on_threads import OnThreads
 from bayesjax.sampling.sampler import Arrays, Report, Sampler, Trial
@@ -117,6 +118,8 @@ class GradientSampler(Sampler):
             if watch.diverges_often():
                 break
         self._watch = None
+        if (warp := warp_of(self._kernel)) and (positions := watch.whole_positions()) is not None:
+            refuse_bottomless_funnel(self.target, warp, positions)
         if trouble := watch.trouble(draws.num_transitions, self._tuner.curable(self._kernel)):
             # Until there is a better kernel, Ctrl-C still has these draws to return.
             self._retune(trouble)
@@ -128,6 +131,7 @@ class GradientSampler(Sampler):
 
     def _retune(self, trouble: trial.Trouble) -> None:
         self._kernel = self._tuner.retune(self._kernel, trouble)
+        self._tuner.refuse_if_improper()
         self._num_warmup, self._restarted = self._scout.transitions_used, self._scout.restarted
 
     def advance(self, positions: np.ndarray) -> Arrays:

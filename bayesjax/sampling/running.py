@@ -63,8 +63,7 @@ def _draw(draws: Draws, length: Length, checkpoint: Checkpoint | None, is_fresh:
     faults, notes = [], []
     try:
         if is_fresh:
-            draws.sampler.warm_up()
-            draws.sampler.try_out(draws)
+            _warm_up(draws)
         draws.checkpoint = checkpoint
         draws.advance_to(draws.num_transitions)
         while length.until_ess is not None:
@@ -80,6 +79,17 @@ def _draw(draws: Draws, length: Length, checkpoint: Checkpoint | None, is_fresh:
         notes.append(f"{INTERRUPTED} after {draws.store.count:,} of {draws.wanted:,} draws.")
     record = draws.record()
     return replace(record, report=record.report.with_problems(faults, notes))
+
+
+def _warm_up(draws: Draws) -> None:
+    try:
+        draws.sampler.warm_up()
+        draws.sampler.try_out(draws)
+    except ModelError as error:
+        # No verdict will follow to give these, and they are the likelier cause.
+        if warnings := draws.sampler.target.warnings:
+            raise ModelError(" ".join([str(error), "Look first at this:", *warnings])) from None
+        raise
 
 
 def _resume(draws: Draws, earlier: Record, checkpoint: Checkpoint | None, length: Length) -> None:

@@ -18,7 +18,7 @@ from bayesjax.kernels.base import Kernel, count_coordinates
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.density import Density
 from bayesjax.sampling import runaways, starts, sweep_schedule
-from bayesjax.sampling.ridges import refuse_level_ridge
+from bayesjax.sampling.improper import refuse_level_ridge
 from bayesjax.sampling.sampler import Arrays, Report, Sampler, Trial
 from bayesjax.sampling.sweep_lanes import Chain, Lanes, Rows
 from bayesjax.sampling.sweep_schedule import Stage
@@ -29,6 +29,8 @@ _MAX_WINDOW_ROWS, _MIN_WINDOW_ROWS, _MAX_WINDOW_ENTRIES = 512, 20, 2**23
 _HOPELESS_DEPTH, _PATIENCE = 12.0, 400
 # More transitions would not help chains that never agreed.
 _HOPELESS_THIN = 4
+# Chains that need more transitions for a draw than this may be adrift on a ridge.
+_SUSPECT_THIN = 50
 # Chains that never agree, and spread this much further in the last third of the windows.
 _ENDLESS_GROWTH = 1e4
 # The first draws are taken again, further apart, if they are this many times too close.
@@ -153,6 +155,8 @@ class SweepSampler(Sampler):
         self._set_thin(_HOPELESS_THIN if thin is None else thin)
 
     def _set_thin(self, thin: float) -> None:
+        if thin > _SUSPECT_THIN and self.settings.num_warmup is None:
+            refuse_level_ridge(self.target, self._last_window)
         self.counts = self.counts._replace(thin=min(math.ceil(thin), self.plan.max_thin))
 
     def try_out(self, draws: Trial) -> None:

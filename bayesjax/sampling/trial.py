@@ -37,14 +37,20 @@ class Watch:
         self._slowest_first = functools.cache(slowest_first)
         self._positions: list[np.ndarray] = []
         self._num_diverging = self._num_draws = 0
+        self._is_whole = True
 
     def add(self, rows: Row) -> None:
-        if rows.position.shape[-1] > self._room:
+        self._is_whole = rows.position.shape[-1] <= self._room
+        if not self._is_whole:
             self._positions.append(rows.position[..., self._slowest_first()[: self._room]])
         else:
             self._positions.append(rows.position.copy())
         self._num_diverging += int(np.count_nonzero(rows.column("diverging")))
         self._num_draws += rows.column("diverging").size
+
+    def whole_positions(self) -> np.ndarray | None:
+        """The draws so far, or None if only some of their coordinates were kept."""
+        return np.concat(self._positions, axis=1) if self._is_whole and self._positions else None
 
     def diverges_often(self) -> bool:
         return self._num_diverging >= max(_MIN_DIVERGING, _MAX_DIVERGING_SHARE * self._num_draws)

@@ -7,12 +7,13 @@ import numpy as np
 from bayesjax.adaptation import approach, readiness, settle
 from bayesjax.adaptation.settle import Geometry
 from bayesjax.adaptation.step_size import Reflex, estimate_step_size
+from bayesjax.adaptation.straighten import rewarped
 from bayesjax.adaptation.window import Window
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.hmc import HMC, split_hmc, with_halvings
 from bayesjax.kernels.nuts import nuts
 from bayesjax.sampling.approaching import find_typical_set
-from bayesjax.sampling.ridges import refuse_level_ridge
+from bayesjax.sampling.improper import refuse_bottomless_funnel, refuse_level_ridge
 from bayesjax.sampling.scout import Scout
 from bayesjax.sampling.straightening import Straightener
 from bayesjax.sampling.trial import Trouble
@@ -57,9 +58,7 @@ class Tuner:
             kernel = self._settle_with_nuts(step_size)
         else:
             kernel = self._settle(self._fitted(split_hmc(self._scout.target.density), step_size))
-        if not (self._is_settled or self._scout.warp) and self._previous is not None:
-            last = self._previous
-            refuse_level_ridge(self._scout.target, last.position, last.gradient)
+        self.refuse_if_improper()
         growth = self._geometry.spectrum.scale / spectrum.scale
         is_endless = (
             not self._is_settled and not self._scout.warp and growth.max() > _ENDLESS_GROWTH
@@ -67,6 +66,17 @@ class Tuner:
         if self._scout.budget is None and is_endless:
             self._scout.refuse_as_improper(int(growth.argmax()))
         return kernel
+
+    def refuse_if_improper(self) -> None:
+        """Judges by the last window."""
+        scout, last = self._scout, self._previous
+        if last is None:
+            return
+        if scout.warp:
+            refuse_bottomless_funnel(scout.target, scout.warp, last.position)
+        if not self._is_settled:
+            outer = rewarped(last, scout.warp, ())
+            refuse_level_ridge(scout.target, outer.position, outer.gradient)
 
     def curable(self, kernel: Hamiltonian) -> set[Trouble]:
         """The troubles with mixing that `retune` might cure."""

@@ -69,7 +69,7 @@ def test_a_given_warmup_is_kept_to(fit, num_warmup):
 
 
 def test_a_flat_direction_is_named(fit):
-    with pytest.raises(bj.ModelError, match=r"\[2\] ran off"):
+    with pytest.raises(bj.ModelError, match=r"x\[2\].*improper"):
         walk({"whiten": np.diag([1.0, 1, 0, 1]), "mean": np.zeros(4)})
 
 

@@ -124,7 +124,7 @@ def test_a_mode_of_equal_mass_is_never_hidden(width):
     ids=["unused", "wrong_sign"],
 )
 def test_an_improper_posterior_stops_in_warmup(logdensity):
-    with pytest.raises(bj.ModelError, match="drift ran off"):
+    with pytest.raises(bj.ModelError, match=r"drift\b.*improper"):
         bj.sample(logdensity, {"a": 0.0, "drift": 0.0}, key=0)
 
 

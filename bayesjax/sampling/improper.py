@@ -1,7 +1,7 @@
-"""Finding a combination of parameters on which the density does not depend at all.
+"""Improper posteriors on which no coordinate runs off: level ridges, and funnels with no bottom.
 
-Along such a ridge the chains spread only until rounding stops the metric, far short of the
-distance that gives away a single flat parameter.
+On both, rounding halts the chains long before the distance that gives away a flat parameter, and
+their draws may then pass for those of a proper posterior.
 """
 
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesjax.errors import ModelError
+from bayesjax.kernels.warps import Coupling, Warp, images
 from bayesjax.models.explanations import evaluate_at
 from bayesjax.models.target import Target
 
@@ -18,7 +19,10 @@ _SUSPECT = 10
 # Powers of the float's precision: gradients with less along a direction have none, and a probe
 # may go this many conditional widths before rounding takes it off the ridge.
 _NO_GRADIENT, _REACH = 0.6, -0.65
-_LEVEL, _INVOLVED = 1.0, 0.01
+_LEVEL, _INVOLVED, _FAR = 1.0, 0.01, 1e30
+# Powers of the precision again: a scale so far under its variable's size and spread is lost.
+_LOST_IN_SIZE, _LOST_IN_SPREAD = 0.7, 0.5
+_MAX_LOST_SHARE, _FUNNEL_ROWS = 0.02, 200
 
 
 class _Ridge(NamedTuple):
@@ -41,6 +45,12 @@ def refuse_level_ridge(
     slopes = _gradients(target, points) if gradients is None else _some_rows(gradients, wanted)
     if slopes is None:
         return
+    for coordinate in np.flatnonzero(~slopes.any(axis=0) & ~target.discrete)[:_LISTED].tolist():
+        if _is_level(target, points[-1], _FAR * (np.arange(target.dimension) == coordinate)):
+            raise ModelError(
+                f"The log density does not depend on {target.coordinate_name(coordinate)}, so the "
+                "posterior is improper. Give it a proper prior, or remove it."
+            )
     found = _ridge(target, points.astype(np.float64), slopes)
     if found is None or not any(_is_level(target, base, found.step) for base in found.bases):
         return
@@ -54,6 +64,28 @@ def refuse_level_ridge(
         f"{target.dtype}: the data fix only a combination of them. Give them proper priors, or "
         "remove a redundant parameter."
     )
+
+
+def refuse_bottomless_funnel(target: Target, warp: Warp, positions: np.ndarray) -> None:
+    """Raises if many of the inner `positions` lie so deep in a neck that rounding closes it."""
+    precision = np.finfo(target.trace.width).eps
+    for layer, image in zip(warp, images(warp, _some_rows(positions, _FUNNEL_ROWS)), strict=True):
+        if not isinstance(layer, Coupling):
+            continue
+        centre, spread = layer.values[:2]
+        floor = np.minimum(
+            precision**_LOST_IN_SIZE * (np.abs(centre) + np.abs(image.position)),
+            precision**_LOST_IN_SPREAD * spread,
+        )
+        shares = np.mean(image.slope < floor, axis=0)
+        if shares[child := int(shares.argmax())] > _MAX_LOST_SHARE:
+            raise ModelError(
+                f"{target.coordinate_name(int(layer.parents[0, child]))} shrank the spread of "
+                f"{target.coordinate_name(child)} to {image.slope[:, child].min():.0e} in warm-up, "
+                f"so the posterior is improper, or too close to that for {target.dtype}. A prior "
+                "like 1/sd or Gamma(0.001, 0.001) on a group's sd does this. Use one such as "
+                "HalfNormal."
+            )
 
 
 def _some_rows(values: np.ndarray, count: int) -> np.ndarray:

@@ -1,10 +1,11 @@
-"""Combinations of parameters that nothing pins down, and proper posteriors that resemble them."""
+"""Improper posteriors on which no parameter runs off, and proper ones that resemble them."""
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import assert_moments
+from checks import assert_mean, assert_moments
 from jax.scipy.stats import norm
+from scipy import stats
 
 import bayesjax as bj
 from bayesjax import distributions as dist
@@ -70,3 +71,46 @@ def test_a_ridge_under_gibbs():
     )
     with pytest.raises(bj.ModelError, match="a, b move together"):
         bj.sample(model, data={"y": Y})
+
+
+@pytest.mark.slow
+def test_an_unused_parameter_under_tempering():
+    with pytest.raises(bj.ModelError, match=r"\bb\b.*improper"):
+        bj.sample(lambda p: -(p["a"] ** 2), {"a": 0.0, "b": 0.0}, method="tempering")
+
+
+def hierarchy(p, shape):
+    """Eight groups that hardly differ, under a Gamma(shape, shape) prior on their sd."""
+    terms = norm.logpdf(p["effect"], 0, p["sd"]) + norm.logpdf(0.3 * Y[:8], p["effect"], 1)
+    return jnp.sum(terms) + (shape - 1) * jnp.log(p["sd"]) - shape * p["sd"]
+
+
+@pytest.mark.slow
+def test_a_ridge_beside_a_funnel():
+    def logdensity(p):
+        return hierarchy(p, 1.0) + only_the_sum(p, {"y": Y, "precision": 0.0})
+
+    init = INIT | {"effect": np.zeros(8), "sd": 1.0}
+    with pytest.raises(bj.ModelError, match="a, b move together"):
+        bj.sample(logdensity, init, constraints={"sd": bj.constraints.positive})
+
+
+def fit_hierarchy(shape, key):
+    init, constraints = {"effect": np.zeros(8), "sd": 1.0}, {"sd": bj.constraints.positive}
+    return bj.sample(hierarchy, init, data=shape, constraints=constraints, key=key, check=False)
+
+
+@pytest.mark.parametrize("key", range(3))
+@pytest.mark.parametrize("shape", [0.0, 0.001])
+def test_a_funnel_with_no_bottom_is_not_cut_off_by_rounding(shape, key):
+    with pytest.raises(bj.ModelError, match=r"sd shrank the spread of effect\[\d\].*improper"):
+        fit_hierarchy(shape, key)
+
+
+def test_a_deep_funnel_with_a_bottom_is_sampled():
+    log_sd = np.linspace(-60, 4, 20_001)
+    sd = np.exp(log_sd)
+    fit_of_data = stats.norm.logpdf(0.3 * Y[:8, None], 0, np.hypot(1, sd)).sum(axis=0)
+    weights = np.exp(fit_of_data + 0.5 * (log_sd - sd))
+    below = fit_hierarchy(0.5, 0).draws["sd"] < 1e-3
+    assert_mean(below, weights[sd < 1e-3].sum() / weights.sum())
