@@ -145,7 +145,7 @@ def _target_or_error(target: Target, fault: str | None, may_have_gaps: bool) -> 
     arrays = target.numbers.arrays if may_have_gaps else {}
     floats = {data_name(path): x for path, x in arrays.items() if x.dtype.kind == "f"}
     gaps = {name: gap for name, x in floats.items() if (gap := describe_non_finite(name, x))}
-    if fault:
+    if fault := fault or target.stray_label:
         causes = (f"Note that {gap}." for name, gap in gaps.items() if not fault.startswith(name))
         return ModelError(" ".join([fault, *causes]))
     return batches.refuse_if_nan(target) if gaps else target

@@ -1,17 +1,35 @@
 """Finding indices that lie out of range, which JAX would clamp without a word."""
 
-from collections.abc import Callable
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.errors import ModelError
+from bayesjax.models.arrays import is_key
 from bayesjax.models.data import data_name
 from bayesjax.models.host import Step, Tape, shared, tape_of
 from bayesjax.models.host_rules import gather_limits
-from bayesjax.models.program import trace_program
-from bayesjax.models.trees import entry_name
+from bayesjax.models.program import Trace, trace_program
+from bayesjax.models.trees import Path, entry_name
+
+_IF_NEGATIVE = (
+    "pandas codes a missing category as -1: drop those rows, or give them a code of their own. If "
+    "counting from the end is meant, add the length."
+)
+_IF_TOO_LARGE = (
+    "Subtract 1 from indices made for R, Stan or JAGS, or make the array longer. If clamping is "
+    'meant, write array.at[index].get(mode="clip").'
+)
+_CARRYING = ("convert_element_type", "broadcast_in_dim", "reshape")
+_COMPARISONS = ("le", "gt", "ge", "eq", "ne")
+_indexed_lengths: weakref.WeakKeyDictionary[Tape, dict[int, int | None]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def index_faults(
@@ -38,6 +56,81 @@ def index_faults(
             'make the array longer. If clamping is meant, write array.at[index].get(mode="clip").'
         )
     return faults
+
+
+def stray_label_faults(trace: Trace, data: dict[Path, np.ndarray]) -> Iterator[str]:
+    """Vectors of labels that point outside what they index.
+
+    A comparison or a mask may guard a deliberate -1, so labels that have one are let be.
+    Closed-over ones may be the model's own, and so may count from the end.
+    """
+    paths: list[Any] = trace.labels
+    for position, (path, constant) in enumerate(zip(paths, trace.constants, strict=True)):
+        if constant.ndim != 1 or not _is_integer(constant):
+            continue
+        if (size := _indexed_length(tape_of(trace.program), position)) is None:
+            continue
+        labels = np.asarray(constant) if path is None else data[path]
+        if path is None:
+            path = matching_key({name: data[name] for name in trace.concrete}, labels)
+        is_stray = (labels < (-size if path is None else 0)) | (labels >= size)
+        if is_stray.any() and not _has_mask(trace, data, is_stray):
+            first = int(is_stray.argmax())
+            yield (
+                f"{'A closed-over index' if path is None else data_name(path)} is {labels[first]} "
+                f"at index [{first}] ({is_stray.sum()} of {labels.size} entries fail), and picks "
+                f"from an axis that runs from 0 to {size - 1}, so JAX would quietly read another "
+                f"entry. {_IF_NEGATIVE if labels[first] < 0 else _IF_TOO_LARGE}"
+            )
+
+
+def _has_mask(trace: Trace, data: dict[Path, np.ndarray], is_stray: np.ndarray) -> bool:
+    """Whether an input marks just these entries, other than for JAX's own wrapping."""
+    steps = tape_of(trace.program).steps
+    wrapping = {s.inputs[0] for s in steps if s.name == "select_n" and _is_integer(s.output_type)}
+    paths: list[Any] = trace.labels
+    for position, (path, constant) in enumerate(zip(paths, trace.constants, strict=True)):
+        if position not in wrapping and constant.size == is_stray.size and not is_key(constant):
+            mask = np.ravel(constant if path is None else data[path])
+            if np.array_equal(mask, is_stray) or np.array_equal(mask, ~is_stray):
+                return True
+    return False
+
+
+def _is_integer(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.integer)
+
+
+def _indexed_length(tape: Tape, number: int) -> int | None:
+    known = _indexed_lengths.setdefault(tape, {})
+    if number not in known:
+        known[number] = _find_indexed_length(tape, number)
+    return known[number]
+
+
+def _find_indexed_length(tape: Tape, number: int) -> int | None:
+    """The shortest axis that input `number` indexes, or None if it may be guarded.
+
+    JAX reads `a[i]` as a gather at `select(i < 0, i + len(a), i)`.
+    """
+    uses: Counter[str] = Counter()
+    carriers, sizes = {number}, []
+    wrapped: set[int] = set()
+    for step in tape.steps:
+        if not carriers.isdisjoint(step.inputs):
+            uses[step.name] += 1
+            if step.name == "convert_element_type" and _is_integer(step.output_type):
+                carriers.update(step.outputs)
+            elif step.name == "select_n":
+                wrapped.update(step.outputs)
+        elif step.name in _CARRYING and not wrapped.isdisjoint(step.inputs):
+            wrapped.update(step.outputs)
+        elif step.name == "gather" and step.inputs[1] in wrapped:
+            axes = step.params["dimension_numbers"].start_index_map
+            if len(axes) == 1 and not _is_deliberate(step.params):
+                sizes.append(step.input_types[0].shape[axes[0]])
+    is_guarded = uses["lt"] > uses["select_n"] or any(uses[name] for name in _COMPARISONS)
+    return None if is_guarded else min(sizes, default=None)
 
 
 def require_valid_indices(function: Callable, arguments: dict[str, Any]) -> None:

@@ -19,6 +19,7 @@ from bayesjax.models.broadcasts import broadcast_warnings
 from bayesjax.models.data import Data, data_name
 from bayesjax.models.density import Density
 from bayesjax.models.gradients import trace_value, trace_value_and_grad
+from bayesjax.models.indices import stray_label_faults
 from bayesjax.models.joint import FunctionJoint, Joint
 from bayesjax.models.layout import Layout, lay_out
 from bayesjax.models.lifted import Lifted
@@ -107,6 +108,11 @@ class Target:
             for path, array in labelled
             if not is_key(array)
         )
+
+    @property
+    def stray_label(self) -> str | None:
+        """What is wrong with a vector of indices among the inputs, if anything is."""
+        return next(stray_label_faults(self.trace, self.numbers.arrays), None)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -268,7 +274,13 @@ def build_target(
         )
     layout, points = lay_out(init, starts, constraints)
     joint = FunctionJoint(source, layout, data is not None)
-    return assemble_target(joint, points, Data(data), width, gradient, source=source, data=data)
+    target = assemble_target(joint, points, Data(data), width, gradient, source=source, data=data)
+    return _warning_of_labels(target)
+
+
+def _warning_of_labels(target: Any) -> Any:
+    fault = target.stray_label if isinstance(target, Target) else None
+    return replace(target, warnings=(*target.warnings, fault)) if fault else target
 
 
 def assemble_target(
@@ -327,6 +339,7 @@ def build_targets(
         raise ModelError("This model holds its own data, so it cannot take a batch of data sets.")
     layout, points = lay_out(init, starts, constraints)
     joint = FunctionJoint(source, layout, True)
-    return build_in_groups(
+    targets = build_in_groups(
         Data(data), lambda one: assemble_target(joint, points, one, width, gradient, source=source)
     )
+    return list(map(_warning_of_labels, targets))
