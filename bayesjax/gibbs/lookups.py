@@ -14,9 +14,10 @@ import numpy as np
 from jax import lax
 
 from bayesjax.models.host_rules import ELEMENTWISE
+from bayesjax.models.jaxprs import Equation, open_jaxpr, run_equation
 from bayesjax.models.lifted import Lifted
 from bayesjax.models.precision import computing_in
-from bayesjax.models.program import Equation, open_jaxpr, run_equation, trace_program, types_of
+from bayesjax.models.program import trace_program, types_of
 
 # Tables this short are read by selections, and summed into by masks.
 _MAX_SELECTED = 8

@@ -1,6 +1,7 @@
 """Finding a column of shape (n, 1) that met a vector of shape (n,) by accident."""
 
-from bayesjax.models.program import Equation, Program, needed_equations
+from bayesjax.models.jaxprs import Equation, needed_equations
+from bayesjax.models.program import Program
 
 _RESHAPES = ("broadcast_in_dim", "reshape")
 

@@ -10,13 +10,8 @@ from typing import Any
 
 import jax
 
-from bayesjax.models.program import (
-    Trace,
-    describe_array,
-    raising_afterwards,
-    select_outputs,
-    trace_program,
-)
+from bayesjax.models.fingerprints import describe_array
+from bayesjax.models.program import Trace, raising_afterwards, select_outputs, trace_program
 
 
 def trace_value(function: Callable, arguments: dict[Any, Any], x: jax.ShapeDtypeStruct) -> Trace:

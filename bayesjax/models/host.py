@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesjax.models.host_rules import RULES
-from bayesjax.models.program import Program, open_jaxpr
+from bayesjax.models.jaxprs import open_jaxpr
+from bayesjax.models.program import Program
 
 _CALLS = {"jit": "jaxpr", "pjit": "jaxpr", "closed_call": "call_jaxpr", "checkpoint": "jaxpr"}
 _CALLS |= dict.fromkeys(("custom_jvp_call", "custom_vjp_call"), "call_jaxpr")

@@ -18,13 +18,14 @@ from bayesjax.models.batches import build_in_groups, constants_for
 from bayesjax.models.broadcasts import broadcast_warnings
 from bayesjax.models.data import Data, data_name
 from bayesjax.models.density import Density
+from bayesjax.models.fingerprints import describe_array
 from bayesjax.models.gradients import trace_value, trace_value_and_grad
 from bayesjax.models.indices import stray_label_faults
 from bayesjax.models.joint import FunctionJoint, Joint
 from bayesjax.models.layout import Layout, lay_out
 from bayesjax.models.lifted import Lifted
-from bayesjax.models.program import Trace, describe_array, select_outputs, trace_program
-from bayesjax.models.recording import bytes_per_point, map_points
+from bayesjax.models.program import Trace, select_outputs, trace_program
+from bayesjax.models.recording import map_points
 from bayesjax.models.tracing import trace_with_data
 
 
@@ -90,11 +91,6 @@ class Target:
             types = jax.tree.unflatten(self.natural.outputs, self.natural.program.jaxpr.outvars)
             masks |= {name: np.ones(types[name].aval.shape, bool) for name in self.derived}
         return {name: mask for name, mask in masks.items() if mask.any()}
-
-    @property
-    def derived_bytes(self) -> int:
-        """The memory that `constrain` needs for one draw, where it cannot return views."""
-        return 0 if self.joint.recorded is None else bytes_per_point(self.natural)
 
     @property
     def inputs(self) -> tuple[tuple[str, Any], ...]:
