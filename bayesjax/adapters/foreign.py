@@ -12,7 +12,7 @@ from bayesjax.models.data import Data, data_name, describe_non_finite
 from bayesjax.models.joint import Joint, Terms
 from bayesjax.models.layout import Layout
 from bayesjax.models.recording import map_points
-from bayesjax.models.trees import entry_name
+from bayesjax.trees import entry_name
 
 
 class Evaluation(NamedTuple):

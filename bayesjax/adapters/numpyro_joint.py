@@ -18,7 +18,7 @@ from bayesjax.models.data import Data
 from bayesjax.models.program import trace_program
 from bayesjax.models.recording import map_points
 from bayesjax.models.tracing import trace_with_data
-from bayesjax.models.trees import map_leaves
+from bayesjax.trees import map_leaves
 
 
 class NumPyroJoint(ForeignJoint):

@@ -6,13 +6,14 @@ import jax
 import numpy as np
 
 from bayesjax.adapters.foreign import scattered
+from bayesjax.arrays import is_key
 from bayesjax.errors import ModelError
-from bayesjax.models.arrays import is_key, open_frames
+from bayesjax.models.frames import open_frames
 from bayesjax.models.host import shared, tape_of
 from bayesjax.models.indices import index_faults
 from bayesjax.models.layout import read_values, shapes_of_one_chain
 from bayesjax.models.recording import map_points
-from bayesjax.models.trees import suggest_name
+from bayesjax.trees import suggest_name
 
 # How far from the start to look, in unconstrained units, before data are called impossible.
 _RADII = np.array([0.01, 0.1, 1, 2, 5, 5, 20, 100])

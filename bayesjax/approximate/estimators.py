@@ -13,7 +13,7 @@ from bayesjax.distributions import Distribution
 from bayesjax.errors import ModelError
 from bayesjax.models.layout import read_values
 from bayesjax.models.staging import Sizes, Stage, batch_size
-from bayesjax.models.trees import display_name, leaves_by_path, map_leaves
+from bayesjax.trees import display_name, leaves_by_path, map_leaves
 
 _DATA_SETS_AT_ONCE = 64
 

@@ -20,7 +20,7 @@ from bayesjax.models.layout import Layout, lay_out
 from bayesjax.models.model import Model
 from bayesjax.models.observations import Masked, as_argument
 from bayesjax.models.staging import Stage
-from bayesjax.models.trees import leaves_by_path
+from bayesjax.trees import leaves_by_path
 
 _NUM_DRAWS = 20_000
 _MOST_COUNTS = 512

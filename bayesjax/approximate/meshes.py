@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.approximate import report
+from bayesjax.arrays import is_real, to_array
 from bayesjax.errors import ModelError
-from bayesjax.models.arrays import is_real, to_array
 from bayesjax.models.layout import lay_out
 from bayesjax.models.model import Model
 from bayesjax.models.recording import map_points
 from bayesjax.models.target import Target, build_target
-from bayesjax.models.trees import suggest_name
+from bayesjax.trees import suggest_name
 
 _MAX_NODES = 2e7
 # How far the default grid reaches: in standard deviations, and on a log or logit scale.

@@ -10,9 +10,8 @@ import numpy as np
 from bayesjax import distributions as dist
 from bayesjax.approximate.mode import find_best_mode
 from bayesjax.approximate.objective import Objective
-from bayesjax.arrays import Array, PyTree, is_traced, namespace
+from bayesjax.arrays import Array, PyTree, is_real, is_traced, namespace, to_array
 from bayesjax.errors import ModelError
-from bayesjax.models.arrays import is_real, to_array
 from bayesjax.models.data import describe_non_finite
 from bayesjax.models.layout import lay_out
 from bayesjax.models.precision import computing_in

@@ -18,7 +18,7 @@ from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ModelError
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import Target, build_target
-from bayesjax.models.trees import map_leaves
+from bayesjax.trees import map_leaves
 
 _DENSE_BY_DEFAULT = 1000
 _STEP = 1e-4

@@ -8,11 +8,11 @@ from bayesjax.errors import ModelError
 from bayesjax.evaluation.replay import own_data
 from bayesjax.evaluation.streams import Arrays
 from bayesjax.models.target import Target, build_targets
-from bayesjax.models.trees import map_leaves
 from bayesjax.sampling.fit import Fit, judge_fits
 from bayesjax.sampling.length import Length
 from bayesjax.sampling.many import FailedFit, fit_each
 from bayesjax.sampling.methods import find_method
+from bayesjax.trees import map_leaves
 
 _OPTIONS = ["num_draws", "num_chains", "num_warmup", "method", "metric", "target_acceptance"]
 _OPTIONS += ["thin", "until_ess", "max_draws", "num_devices", "progress"]

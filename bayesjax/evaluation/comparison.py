@@ -16,7 +16,7 @@ from bayesjax.evaluation.folds import kfold
 from bayesjax.evaluation.plug_in import aic, bic, dic
 from bayesjax.evaluation.pointwise import loo, waic
 from bayesjax.evaluation.scores import Score, error_of_sum
-from bayesjax.models.trees import suggest_name
+from bayesjax.trees import suggest_name
 
 _METHODS: dict[str, Callable[[Any], Score]] = {
     method.__name__: method for method in (loo, waic, kfold, aic, bic, dic)

@@ -20,7 +20,7 @@ from bayesjax.models.model import Model
 from bayesjax.models.observations import as_argument, gaps_name
 from bayesjax.models.sites import Site
 from bayesjax.models.target import Target
-from bayesjax.models.trees import suggest_name
+from bayesjax.trees import suggest_name
 
 # What to record, given the data, every value and every distribution.
 Reader = Callable[[Mapping[str, Any], dict[str, Any], dict[str, Distribution]], Any]

@@ -10,7 +10,7 @@ from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ModelError
 from bayesjax.evaluation.likelihoods import Terms
 from bayesjax.evaluation.streams import Stream
-from bayesjax.models.trees import entry_name
+from bayesjax.trees import entry_name
 
 _LISTED = 5
 

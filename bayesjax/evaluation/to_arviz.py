@@ -12,8 +12,8 @@ from bayesjax.errors import ModelError
 from bayesjax.evaluation import replay
 from bayesjax.extras import require
 from bayesjax.models.model import Model
-from bayesjax.models.trees import display_name
 from bayesjax.sampling.fit import Fit
+from bayesjax.trees import display_name
 
 Arrays = dict[str, np.ndarray]
 

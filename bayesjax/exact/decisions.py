@@ -7,10 +7,10 @@ import numpy as np
 
 from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.errors import ModelError
-from bayesjax.models.trees import suggest_name
 from bayesjax.numerics.calls import alike
 from bayesjax.numerics.inputs import as_finite, as_law, as_log_weights, as_shares, require
 from bayesjax.numerics.logs import log_sum, safe_log
+from bayesjax.trees import suggest_name
 
 _LOSSES: dict[str, Callable[[Array, Array], Array]] = {
     "squared": lambda value, action: (value - action) ** 2,

@@ -9,10 +9,10 @@ from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.errors import ModelError
 from bayesjax.exact.labels import merged_variables, place_of
 from bayesjax.exact.tables import Table
-from bayesjax.models.trees import suggest_name
 from bayesjax.numerics.calls import alike
 from bayesjax.numerics.inputs import as_log_weights, as_non_negative
 from bayesjax.numerics.logs import log_sum, or_zero, safe_log
+from bayesjax.trees import suggest_name
 
 
 class Beliefs(NamedTuple):

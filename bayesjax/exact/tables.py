@@ -14,9 +14,9 @@ from bayesjax.diagnostics.tables import as_text
 from bayesjax.errors import ModelError
 from bayesjax.exact.information import entropy, kl_divergence
 from bayesjax.exact.labels import TOO_LARGE, as_values, distinct, merged_variables, place_of
-from bayesjax.models.trees import suggest_name
 from bayesjax.numerics.calls import alike
 from bayesjax.numerics.inputs import as_law, require_room
+from bayesjax.trees import suggest_name
 
 Quantity = str | Callable[..., Any]
 _SHOWN_ROWS = 40

@@ -8,8 +8,8 @@ import numpy as np
 from bayesjax.distributions.scalar_sets import real
 from bayesjax.errors import ModelError
 from bayesjax.models import batches
-from bayesjax.models.arrays import open_frames
 from bayesjax.models.data import Data, data_name, describe_non_finite
+from bayesjax.models.frames import open_frames
 from bayesjax.models.layout import Layout, read_values, shapes_of_one_chain
 from bayesjax.models.observations import Masked, gaps_name, read_data, require_measured
 from bayesjax.models.precision import computing_in
@@ -18,7 +18,7 @@ from bayesjax.models.sites import ModelJoint
 from bayesjax.models.survey import Survey
 from bayesjax.models.survey_runs import SurveyRuns
 from bayesjax.models.target import Target, assemble_target
-from bayesjax.models.trees import suggest_name
+from bayesjax.trees import suggest_name
 
 
 class _Group(NamedTuple):

@@ -10,7 +10,7 @@ from bayesjax.distributions.base import Distribution
 from bayesjax.distributions.scalar_sets import is_unbounded, is_whole, show
 from bayesjax.models.graph import Node
 from bayesjax.models.observations import Masked
-from bayesjax.models.trees import entry_name
+from bayesjax.trees import entry_name
 
 _MASK_HINT = "To treat such entries as missing, pass np.ma.masked_invalid(values)."
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from bayesjax.arrays import is_real, to_array
 from bayesjax.errors import ModelError
-from bayesjax.models.arrays import Table, is_real, open_frames, to_array
-from bayesjax.models.trees import Path, display_name, entry_name, map_leaves
+from bayesjax.models.frames import Table, open_frames
+from bayesjax.trees import Path, display_name, entry_name, map_leaves
 
 
 class Data:

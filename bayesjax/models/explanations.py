@@ -9,7 +9,7 @@ from bayesjax.models import precision
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.data import describe_non_finite
 from bayesjax.models.density import Density
-from bayesjax.models.trees import entry_name
+from bayesjax.trees import entry_name
 
 if TYPE_CHECKING:
     from bayesjax.models.target import Target

@@ -8,10 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from bayesjax.arrays import is_real
 from bayesjax.errors import ModelError
-from bayesjax.models.arrays import Table, is_real
 from bayesjax.models.data import Data, data_name, describe_non_finite
-from bayesjax.models.trees import Path, suggest_name
+from bayesjax.models.frames import Table
+from bayesjax.trees import Path, suggest_name
 
 _REMEDIES: dict[type[Exception], str] = {
     jax.errors.TracerBoolConversionError: (

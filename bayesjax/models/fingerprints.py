@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesjax.models.arrays import is_key
+from bayesjax.arrays import is_key
 from bayesjax.models.jaxprs import Equation, Jaxpr, Literal, is_jaxpr, nested_jaxprs, open_jaxpr
 
 # These carry derivative rules, which are opaque and often new objects on each trace.

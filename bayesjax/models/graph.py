@@ -12,9 +12,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from bayesjax.arrays import is_real
 from bayesjax.distributions.base import Distribution
 from bayesjax.errors import ModelError
-from bayesjax.models.arrays import is_real
 from bayesjax.models.failures import VariableFailure
 from bayesjax.models.precision import is_width_clash
 

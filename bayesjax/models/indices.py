@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesjax.arrays import is_key
 from bayesjax.errors import ModelError
-from bayesjax.models.arrays import is_key
 from bayesjax.models.data import data_name
 from bayesjax.models.host import Step, Tape, shared, tape_of
 from bayesjax.models.host_rules import gather_limits
 from bayesjax.models.program import Trace, trace_program
-from bayesjax.models.trees import Path, entry_name
+from bayesjax.trees import Path, entry_name
 
 _IF_NEGATIVE = (
     "pandas codes a missing category as -1: drop those rows, or give them a code of their own. If "

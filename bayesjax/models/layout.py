@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from bayesjax.arrays import is_real, to_array
 from bayesjax.distributions.constraints import Array, Constraint, Shape, real
 from bayesjax.errors import ModelError
-from bayesjax.models.arrays import is_real, open_frames, to_array
-from bayesjax.models.trees import (
+from bayesjax.models.frames import open_frames
+from bayesjax.trees import (
     Path,
     display_name,
     entry_name,

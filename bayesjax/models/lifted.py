@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax.arguments import as_key
+from bayesjax.arrays import is_floating
 from bayesjax.errors import ModelError
-from bayesjax.models.arrays import is_floating
 from bayesjax.models.precision import computing_in, require_width
 from bayesjax.models.program import Program
 

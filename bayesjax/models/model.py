@@ -19,7 +19,7 @@ from bayesjax.models.graph import Factor, Node, build_graph, walk
 from bayesjax.models.indices import require_valid_indices
 from bayesjax.models.observations import Masked, gaps_name
 from bayesjax.models.target import Target
-from bayesjax.models.trees import suggest_name
+from bayesjax.trees import suggest_name
 
 __all__ = ["Factor", "Model"]
 

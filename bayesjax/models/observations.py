@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesjax.arrays import is_real, to_array
 from bayesjax.distributions import ops
 from bayesjax.distributions.base import Distribution
 from bayesjax.distributions.ops import Shape
 from bayesjax.errors import ModelError
-from bayesjax.models.arrays import is_real, refuse_lazy, to_array
+from bayesjax.models.frames import refuse_lazy
 from bayesjax.models.graph import Node
-from bayesjax.models.trees import suggest_name
+from bayesjax.trees import suggest_name
 
 
 @jax.tree_util.register_dataclass

@@ -16,8 +16,8 @@ import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
+from bayesjax.arrays import is_floating
 from bayesjax.errors import ModelError
-from bayesjax.models.arrays import is_floating
 from bayesjax.models.program import Trace
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from bayesjax.arrays import is_key
 from bayesjax.errors import ModelError
 from bayesjax.models import explanations, precision
-from bayesjax.models.arrays import is_key
 from bayesjax.models.batches import build_in_groups, constants_for
 from bayesjax.models.broadcasts import broadcast_warnings
 from bayesjax.models.data import Data, data_name

@@ -11,13 +11,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from bayesjax.arrays import is_floating
 from bayesjax.errors import ModelError
-from bayesjax.models.arrays import is_floating
 from bayesjax.models.data import Data
 from bayesjax.models.failures import VariableFailure, explain_failure, not_differentiable
 from bayesjax.models.precision import cast_data, is_width_clash, trace_at_best_width
 from bayesjax.models.program import Trace, trace_jaxpr
-from bayesjax.models.trees import Path
+from bayesjax.trees import Path
 
 Paths = frozenset[Path]
 

@@ -11,8 +11,8 @@ from bayesjax.errors import ModelError
 from bayesjax.kernels.base import pytree_dataclass, static
 from bayesjax.models.staging import Stage
 from bayesjax.models.target import Target, build_target
-from bayesjax.models.trees import suggest_name
 from bayesjax.montecarlo import laws
+from bayesjax.trees import suggest_name
 
 
 @pytree_dataclass

@@ -18,8 +18,8 @@ from bayesjax.errors import ModelError
 from bayesjax.kernels.accept import select
 from bayesjax.kernels.base import pytree_dataclass, static
 from bayesjax.models.staging import Stage
-from bayesjax.models.trees import suggest_name
 from bayesjax.montecarlo import laws
+from bayesjax.trees import suggest_name
 
 # What each part of a model may ask for, besides parameters.
 _OFFERED = {

@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.arrays import Array, PyTree, is_traced
-from bayesjax.models.arrays import is_floating
+from bayesjax.arrays import Array, PyTree, is_floating, is_traced
 
 
 def evaluate(function: Callable[..., Any], *args: PyTree) -> Any:

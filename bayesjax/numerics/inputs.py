@@ -6,10 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from bayesjax.arrays import Array, is_traced
+from bayesjax.arrays import Array, is_floating, is_real, is_traced, to_array
 from bayesjax.errors import ModelError
-from bayesjax.models.arrays import is_floating, is_real, to_array
-from bayesjax.models.trees import entry_name
+from bayesjax.trees import entry_name
 
 # Wide enough for probabilities that were computed in float32.
 _SUM_TOLERANCE = 1e-5

@@ -10,7 +10,7 @@ from bayesjax.diagnostics.inputs import MIN_DRAWS, as_named_draws
 from bayesjax.diagnostics.labels import count_scalars, scalar_labels
 from bayesjax.diagnostics.mixing import MAX_RHAT
 from bayesjax.errors import ModelError
-from bayesjax.models.trees import display_name, leaves_by_path, suggest_name
+from bayesjax.trees import display_name, leaves_by_path, suggest_name
 
 Names = str | Sequence[str] | None
 MAX_CHAINS = 8

@@ -18,7 +18,6 @@ from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ModelError
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import Target
-from bayesjax.models.trees import map_leaves
 from bayesjax.sampling import judging
 from bayesjax.sampling.files import write_arrays
 from bayesjax.sampling.journal import Journal
@@ -28,6 +27,7 @@ from bayesjax.sampling.methods import find_method
 from bayesjax.sampling.progress import Progress
 from bayesjax.sampling.record import Record, describe, pack
 from bayesjax.sampling.running import make_record
+from bayesjax.trees import map_leaves
 
 
 class Fit(Judged):

@@ -10,8 +10,8 @@ import numpy as np
 from bayesjax.diagnostics.moments import RunningMoments
 from bayesjax.errors import ModelError
 from bayesjax.models.target import Target
-from bayesjax.models.trees import Path, display_name, leaves_by_path, suggest_name
 from bayesjax.sampling.sampler import Arrays
+from bayesjax.trees import Path, display_name, leaves_by_path, suggest_name
 
 Keep = Sequence[str] | Callable[[Any], Any] | None
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from bayesjax import trees
 from bayesjax.diagnostics.moments import RunningMoments
 from bayesjax.errors import ModelError
-from bayesjax.models import trees
 from bayesjax.sampling.files import read_arrays
 from bayesjax.sampling.keeping import DRAW, STAT
 from bayesjax.sampling.sampler import Arrays, Report, Settings

@@ -1,45 +1,13 @@
-"""Private NumPy copies of the many things that users hold numbers in."""
+"""pandas and Polars data frames as pytrees of their columns."""
 
-import numbers
 from collections.abc import Hashable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from bayesjax.errors import ModelError
-from bayesjax.models.trees import map_leaves
-
-
-def to_array(value: Any) -> np.ndarray | None:
-    """A copy of `value` with NaN where entries are missing, or None if it is not like an array."""
-    if is_key(value):
-        return None
-    if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "biuf" and value.mask.any():
-        return np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan).copy()
-    if not isinstance(value, numbers.Number | list | range) and not hasattr(value, "__array__"):
-        return None
-    try:
-        array = np.asarray(value).copy()
-    except (TypeError, ValueError):  # a ragged list, or a container of several arrays
-        return None
-    return _unbox(array) if array.dtype == object else array
-
-
-def is_key(value: Any) -> bool:
-    """Whether `value` is an array of JAX random keys, which NumPy cannot hold."""
-    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
-
-
-def is_floating(array: Any) -> bool:
-    """Whether `array` holds floats, JAX's own bfloat16 included."""
-    return jnp.issubdtype(array.dtype, jnp.floating)
-
-
-def is_real(array: Any) -> bool:
-    """Whether `array` holds Booleans, integers or floats."""
-    return array.dtype.kind in "biu" or is_floating(array)
+from bayesjax.trees import map_leaves
 
 
 def refuse_lazy(value: Any) -> None:
@@ -107,17 +75,3 @@ class Table:
     @classmethod
     def tree_unflatten(cls, names: tuple[Hashable, ...], columns: list[Any]) -> "Table":
         return cls(dict(zip(names, columns, strict=True)))
-
-
-def _unbox(array: np.ndarray) -> np.ndarray:
-    """Numbers that are held as Python objects, as they are beside None or pandas' NA."""
-    entries: list[Any] = []
-    for entry in array.flat:
-        if entry is None or type(entry).__name__ == "NAType":
-            entries.append(np.nan)
-        elif isinstance(entry, numbers.Number | np.bool_):
-            entries.append(entry)
-        else:
-            return array
-    unboxed = np.array(entries).reshape(array.shape)
-    return unboxed.astype(np.float64) if unboxed.dtype == object else unboxed
