@@ -1,10 +1,10 @@
-"""Improper posteriors on which no coordinate runs off: level ridges, and funnels with no bottom.
+"""Improper posteriors: a coordinate that runs off, a level ridge, or a funnel with no bottom.
 
-On both, rounding halts the chains long before the distance that gives away a flat parameter, and
+On the last two, rounding halts the chains long before the distance that gives away the first, and
 their draws may then pass for those of a proper posterior.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from bayesjax.kernels.warps import Coupling, Warp, images
 from bayesjax.models.explanations import evaluate_at
 from bayesjax.models.target import Target
 
+_RUNAWAY = {np.dtype(np.float64): 1e60, np.dtype(np.float32): 1e30}
 _MAX_DIMENSION, _SPARE_ROWS, _LISTED = 1000, 32, 5
 # A coordinate that is this many times wider than it is with the others held fixed.
 _SUSPECT = 10
@@ -23,6 +24,19 @@ _LEVEL, _INVOLVED, _FAR = 1.0, 0.01, 1e30
 # Powers of the precision again: a scale so far under its variable's size and spread is lost.
 _LOST_IN_SIZE, _LOST_IN_SPREAD = 0.7, 0.5
 _MAX_LOST_SHARE, _FUNNEL_ROWS = 0.02, 200
+
+
+def too_far(target: Target) -> float:
+    """The size of a coordinate beyond which a chain has run off."""
+    return _RUNAWAY[target.dtype] + 1e3 * np.abs(target.points).max()
+
+
+def refuse_runaway(target: Target, coordinate: int, distance: float) -> NoReturn:
+    raise ModelError(
+        f"{target.coordinate_name(coordinate)} ran off to ±{distance:.0e} in warm-up, so the "
+        "posterior is improper or flat there. Give it a proper prior, and check the sign: a log "
+        "density is not a loss."
+    )
 
 
 class _Ridge(NamedTuple):

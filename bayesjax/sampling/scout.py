@@ -12,8 +12,8 @@ from bayesjax.adaptation.window import Window
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.warps import Located, Warp, WarpedDensity, inwards, outwards
 from bayesjax.models.target import Target
-from bayesjax.sampling import runaways
 from bayesjax.sampling.chains import Chains
+from bayesjax.sampling.improper import refuse_runaway, too_far
 from bayesjax.sampling.progress import Progress
 
 
@@ -30,7 +30,7 @@ class Scout:
         """The chains and their windows are in its inner coordinates."""
         self._progress = progress
         self._first_transition = chains.num_transitions
-        self._too_far = runaways.too_far(target)
+        self._too_far = too_far(target)
 
     @property
     def transitions_used(self) -> int:
@@ -75,4 +75,4 @@ class Scout:
 
     def refuse_as_improper(self, coordinate: int) -> NoReturn:
         distance = np.abs(self.chains.current.position[:, coordinate]).max()
-        runaways.refuse_as_improper(self.target, coordinate, distance)
+        refuse_runaway(self.target, coordinate, distance)

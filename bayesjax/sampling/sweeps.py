@@ -17,8 +17,8 @@ from bayesjax.arrays import PyTree
 from bayesjax.kernels.base import Kernel, count_coordinates
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.density import Density
-from bayesjax.sampling import runaways, starts, sweep_schedule
-from bayesjax.sampling.improper import refuse_level_ridge
+from bayesjax.sampling import starts, sweep_schedule
+from bayesjax.sampling.improper import refuse_level_ridge, refuse_runaway, too_far
 from bayesjax.sampling.sampler import Arrays, Report, Sampler, Trial
 from bayesjax.sampling.sweep_lanes import Chain, Lanes, Rows
 from bayesjax.sampling.sweep_schedule import Stage
@@ -184,7 +184,7 @@ class SweepSampler(Sampler):
         rows, stats = self._warm(stage.length // thin, thin, gain)
         self._last_window = rows.position
         self._reaches.append(np.abs(rows.position).max(axis=(0, 1)))
-        self._refuse_as_improper(self._reaches[-1] > runaways.too_far(self.target))
+        self._refuse_as_improper(self._reaches[-1] > too_far(self.target))
         if stage.refits:
             tunings = self._chains.tuning.refit(rows.observed, np.bool_(stage.is_settling))
             self._chains = self._chains._replace(tuning=tunings)
@@ -213,7 +213,7 @@ class SweepSampler(Sampler):
 
     def _refuse_as_improper(self, has_run_off: np.ndarray) -> None:
         for coordinate in np.flatnonzero(has_run_off).tolist():
-            runaways.refuse_as_improper(self.target, coordinate, self._reaches[-1][coordinate])
+            refuse_runaway(self.target, coordinate, self._reaches[-1][coordinate])
 
     def _restart_stragglers(self, log_densities: np.ndarray) -> None:
         heights = np.median(log_densities, axis=1)
