@@ -10,7 +10,7 @@ from bayesjax.evaluation.streams import Arrays
 from bayesjax.models.target import Target, build_targets
 from bayesjax.sampling.fit import Fit, judge_fits
 from bayesjax.sampling.length import Length
-from bayesjax.sampling.many import FailedFit, fit_each
+from bayesjax.sampling.many import UNREACHED, FailedFit, fit_each
 from bayesjax.sampling.methods import find_method
 from bayesjax.trees import map_leaves
 
@@ -47,7 +47,7 @@ def fit_variants(
     )
     fits = fit_each(targets, key, length, **options)
     # A batch returns what it has at Ctrl-C, and part of one would give a wrong score.
-    if any(isinstance(fit, FailedFit) and "was interrupted" in fit.problems[0] for fit in fits):
+    if any(isinstance(fit, FailedFit) and UNREACHED in fit.problems for fit in fits):
         raise KeyboardInterrupt
     judge_fits([fit for fit in fits if isinstance(fit, Fit)])
     return fits

@@ -24,6 +24,7 @@ from bayesjax.sampling.running import INTERRUPTED, make_record
 from bayesjax.sampling.sample import as_folder
 from bayesjax.sampling.settings import check_settings
 
+UNREACHED = "The batch was interrupted before this data set was fitted."
 _LISTED, _JUDGED_AT_ONCE = 5, 256
 
 
@@ -132,7 +133,7 @@ def fit_each(
 
     with closing(attempts()) as results:
         reached = dict(_until_interrupted(results, len(usable), progress))
-    unreached = FailedFit(ModelError("The batch was interrupted before this data set was fitted."))
+    unreached = FailedFit(ModelError(UNREACHED))
     fits = [
         FailedFit(target) if isinstance(target, ModelError) else reached.get(index, unreached)
         for index, target in enumerate(targets)
