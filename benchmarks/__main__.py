@@ -27,6 +27,9 @@ def _parse() -> Namespace:
     parser.add_argument(
         "--timed-only", action="store_true", help="leave out nutpie, which gives only counts"
     )
+    parser.add_argument(
+        "--no-steady", dest="steady", action="store_false", help="leave out the long runs"
+    )
     parser.add_argument("--from-json", type=Path, help="only remake the table and plot from this")
     options = parser.parse_args()
     if options.from_json and not options.from_json.is_file():
@@ -43,7 +46,9 @@ def _measure(options: Namespace) -> Results:
     results = Results(options.out / "results.json")
     record = partial(command_line.record, results)
     for model in models:
-        Contest(model, contestants, options.seeds, options.time_limit, record).hold()
+        Contest(
+            model, contestants, options.seeds, options.time_limit, record, options.steady
+        ).hold()
     return results
 
 

@@ -76,6 +76,7 @@ class Contest:
     num_seeds: int
     time_limit: float
     record: Callable[[Run], None]
+    with_steady: bool = True
     _runs: list[Run] = field(default_factory=list)
     _recording: Lock = field(default_factory=Lock)
 
@@ -85,8 +86,9 @@ class Contest:
             self._repeat_first_answers()
             close = contenders(GRADIENT_EFFICIENCY, self._runs)
             _for_each(_named(workers, close), self._finish_seeds)
-            quickest = contenders(_PROJECTED, self._runs)[:MAX_STEADY_PEERS]
-            _for_each(_named(workers, [OURS, *quickest]), self._time_steady)
+            if self.with_steady:
+                quickest = contenders(_PROJECTED, self._runs)[:MAX_STEADY_PEERS]
+                _for_each(_named(workers, [OURS, *quickest]), self._time_steady)
 
     def _start(self, contestants: Iterable[str]) -> AbstractContextManager[list[Worker]]:
         load = partial(posteriors.load, self.model)
