@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesjax.sampling.checkpoint import Checkpoint
 from bayesjax.sampling.hosts import is_alone
 from bayesjax.sampling.keeping import POSITION, STAT, Keeper
-from bayesjax.sampling.record import Record
 from bayesjax.sampling.sampler import Arrays, Sampler
-from bayesjax.sampling.stores import Store
+from bayesjax.sampling.storage.checkpoint import Checkpoint
+from bayesjax.sampling.storage.record import Record
+from bayesjax.sampling.storage.stores import Store
 
 # Rounds keep the chains level for Ctrl-C and the progress bar. Their length changes no draw.
 _SECONDS_PER_ROUND = 0.3

@@ -19,14 +19,14 @@ from bayesjax.errors import ModelError
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import Target
 from bayesjax.sampling import judging
-from bayesjax.sampling.files import write_arrays
-from bayesjax.sampling.journal import Journal
 from bayesjax.sampling.keeping import POSITION, Keep, Keeper, tree_from
 from bayesjax.sampling.length import Length
 from bayesjax.sampling.methods import find_method
 from bayesjax.sampling.progress import Progress
-from bayesjax.sampling.record import Record, describe, pack
 from bayesjax.sampling.running import make_record
+from bayesjax.sampling.storage.files import write_arrays
+from bayesjax.sampling.storage.journal import Journal
+from bayesjax.sampling.storage.record import Record, describe, pack
 from bayesjax.trees import map_leaves
 
 

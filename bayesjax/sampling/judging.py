@@ -9,9 +9,9 @@ from bayesjax.diagnostics.moments import moment_problems
 from bayesjax.diagnostics.verdict import Evidence, Verdict, judge_together
 from bayesjax.models.target import Target
 from bayesjax.sampling.keeping import POSITION
-from bayesjax.sampling.record import Record
 from bayesjax.sampling.sampler import Arrays
-from bayesjax.sampling.stores import every
+from bayesjax.sampling.storage.record import Record
+from bayesjax.sampling.storage.stores import every
 
 # Past this many numbers, a run is judged on evenly spaced draws, and on no fewer than so many.
 _MAX_ENTRIES, _LEAST_DRAWS = 2**21, 2000

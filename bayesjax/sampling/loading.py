@@ -11,11 +11,11 @@ from bayesjax.errors import ModelError
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import Target, build_target
-from bayesjax.sampling.checkpoint import read_folder
 from bayesjax.sampling.fit import Fit
 from bayesjax.sampling.keeping import POSITION, Keep
 from bayesjax.sampling.methods import find_method
-from bayesjax.sampling.record import Record, record_from, unpack
+from bayesjax.sampling.storage.checkpoint import read_folder
+from bayesjax.sampling.storage.record import Record, record_from, unpack
 
 
 def load(

@@ -14,12 +14,12 @@ from bayesjax.diagnostics.judged import Judged
 from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ConvergenceWarning, ModelError
 from bayesjax.models.target import Target, build_targets
+from bayesjax.sampling.batches.quick_fits import own_settings, quick_fits, with_more_gradients
 from bayesjax.sampling.fit import Fit, judge_fits
 from bayesjax.sampling.keeping import Keep, Keeper
 from bayesjax.sampling.length import Length
 from bayesjax.sampling.methods import find_method
 from bayesjax.sampling.progress import Progress
-from bayesjax.sampling.quick_fits import own_settings, quick_fits, with_more_gradients
 from bayesjax.sampling.running import INTERRUPTED, make_record
 from bayesjax.sampling.sample import as_folder
 from bayesjax.sampling.settings import check_settings

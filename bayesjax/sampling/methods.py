@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from bayesjax.errors import ModelError
 from bayesjax.models.target import Target
-from bayesjax.sampling.gibbs_sampler import GibbsSampler
-from bayesjax.sampling.gradient_sampler import GradientSampler
-from bayesjax.sampling.journal import Journal
+from bayesjax.sampling.hamiltonian.gradient_sampler import GradientSampler
 from bayesjax.sampling.progress import Progress
 from bayesjax.sampling.sampler import Sampler, Settings
-from bayesjax.sampling.sweep_methods import MetropolisSampler, TemperingSampler
+from bayesjax.sampling.storage.journal import Journal
+from bayesjax.sampling.sweeps.families import MetropolisSampler, TemperingSampler
+from bayesjax.sampling.sweeps.gibbs_sampler import GibbsSampler
 
 
 class Method(NamedTuple):

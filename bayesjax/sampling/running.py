@@ -13,16 +13,16 @@ from bayesjax.errors import ModelError
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import Target
 from bayesjax.sampling import hosts
-from bayesjax.sampling.checkpoint import Checkpoint
 from bayesjax.sampling.drawing import Draws
-from bayesjax.sampling.journal import Journal
 from bayesjax.sampling.keeping import DRAW, POSITION, Keep, Keeper
 from bayesjax.sampling.length import Length
 from bayesjax.sampling.methods import find_method
 from bayesjax.sampling.progress import Progress
-from bayesjax.sampling.record import Record
 from bayesjax.sampling.sampler import Settings
-from bayesjax.sampling.stores import MemoryStore, Store
+from bayesjax.sampling.storage.checkpoint import Checkpoint
+from bayesjax.sampling.storage.journal import Journal
+from bayesjax.sampling.storage.record import Record
+from bayesjax.sampling.storage.stores import MemoryStore, Store
 
 INTERRUPTED = "The run was interrupted"
 

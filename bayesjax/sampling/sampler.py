@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from bayesjax.models.target import Target
-from bayesjax.sampling.journal import Journal
 from bayesjax.sampling.progress import Progress
+from bayesjax.sampling.storage.journal import Journal
 
 Arrays = dict[str, np.ndarray]
 

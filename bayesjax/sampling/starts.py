@@ -8,7 +8,7 @@ from bayesjax.errors import ModelError
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.hmc import hmc
 from bayesjax.models.target import Target
-from bayesjax.sampling.chains import Chains
+from bayesjax.sampling.hamiltonian.chains import Chains
 
 # Half-widths of the jitter, in the order tried: narrower, none, and then wider.
 _RADII = (

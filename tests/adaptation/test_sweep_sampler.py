@@ -7,7 +7,7 @@ import pytest
 from checks import assert_mean, assert_moments
 
 import bayesjax as bj
-from bayesjax.sampling import sweep_lanes
+from bayesjax.sampling.sweeps import lanes
 
 ROTATION = np.linalg.qr(np.random.default_rng(0).normal(size=(4, 4)))[0]
 HARD = {
@@ -49,7 +49,7 @@ def test_new_data_compile_nothing(fit, compiles):
 
 def test_no_draw_depends_on_how_the_run_is_cut_or_resumed(fit, monkeypatch, tmp_path):
     longer = fit.extend(50)
-    monkeypatch.setattr(sweep_lanes, "_SECONDS_PER_CALL", 1e-5)
+    monkeypatch.setattr(lanes, "_SECONDS_PER_CALL", 1e-5)
     np.testing.assert_array_equal(walk(num_draws=1050).draws, longer.draws)
     monkeypatch.undo()
     walk(checkpoint=tmp_path)

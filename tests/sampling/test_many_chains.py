@@ -12,8 +12,8 @@ from bayesjax.adaptation.step_size import Reflex, adaptive_step
 from bayesjax.diagnostics.verdict import judge
 from bayesjax.kernels.noise import Noise
 from bayesjax.sampling import drawing
-from bayesjax.sampling.flat_loop import run_side_by_side
-from bayesjax.sampling.rows import Row
+from bayesjax.sampling.hamiltonian.flat_loop import run_side_by_side
+from bayesjax.sampling.hamiltonian.rows import Row
 
 
 def log_gamma(x):

@@ -14,8 +14,9 @@ import pytest
 from checks import assert_moments, standard_normal
 
 import bayesjax as bj
-from bayesjax.sampling import drawing, lane, progress, trial
-from bayesjax.sampling.chains import Chains
+from bayesjax.sampling import drawing, progress
+from bayesjax.sampling.hamiltonian import lane, trial
+from bayesjax.sampling.hamiltonian.chains import Chains
 
 
 def mean_model(params, data):
@@ -83,7 +84,7 @@ def test_the_key_alone_decides_the_draws(monkeypatch):
     np.testing.assert_array_equal(fit_mean(key=7, num_draws=3000).draws["mu"][:, :1000], draws)
     monkeypatch.setattr(lane, "SECONDS_PER_CALL", 1e-3)
     monkeypatch.setattr(drawing, "_SECONDS_PER_ROUND", 1e-3)
-    monkeypatch.setattr("bayesjax.sampling.gradient_sampler.usable_cores", lambda: 1)
+    monkeypatch.setattr("bayesjax.sampling.hamiltonian.gradient_sampler.usable_cores", lambda: 1)
     for key in (jax.random.key(7), jax.random.PRNGKey(7)):
         np.testing.assert_array_equal(fit_mean(key=key).draws["mu"], draws)
 

@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 
 import bayesjax as bj
-from bayesjax.sampling import checkpoint, drawing, on_threads
+from bayesjax.sampling import drawing
+from bayesjax.sampling.hamiltonian import on_threads
+from bayesjax.sampling.storage import checkpoint
 
 INIT = {"rate": 1.0, "<z $é>": [np.zeros(2), 0.0]}
 CONSTRAINTS = {"rate": bj.constraints.positive}
@@ -88,7 +90,8 @@ KILLED_SCRIPT = """
 import sys, time
 sys.path[:0] = sys.argv[2:]
 import test_stored_runs as tests
-from bayesjax.sampling import checkpoint, drawing
+from bayesjax.sampling import drawing
+from bayesjax.sampling.storage import checkpoint
 checkpoint._LEAST_SECONDS_APART, checkpoint._MAX_SHARE_OF_TIME = 0, 0.5
 drawing._SECONDS_PER_ROUND = 0.005
 tests.run(num_draws=20, check=False)

@@ -5,7 +5,7 @@ import numpy as np
 from bayesjax.adaptation import approach, readiness
 from bayesjax.adaptation.fisher import Spectrum
 from bayesjax.adaptation.step_size import Reflex
-from bayesjax.sampling.scout import Scout
+from bayesjax.sampling.hamiltonian.scout import Scout
 
 # Out of an exponential tail a chain climbs a few units a window, from as far as 700.
 _MAX_WINDOWS = 250

@@ -9,7 +9,7 @@ import numpy as np
 from bayesjax.adaptation.step_size import Reflex
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.noise import NUM_UNIFORMS, Noise
-from bayesjax.sampling.rows import SCALARS, Row
+from bayesjax.sampling.hamiltonian.rows import SCALARS, Row
 
 # A block is long enough to hide the cost of a call, and short enough to stay in the cache.
 _NORMALS_PER_BLOCK = 2**15

@@ -24,8 +24,8 @@ from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.hmc import HMC, split_hmc, with_halvings
 from bayesjax.kernels.nuts import nuts
 from bayesjax.models.compiled import compile_once
-from bayesjax.sampling.lockstep import Lockstep
-from bayesjax.sampling.rows import Row
+from bayesjax.sampling.batches.lockstep import Lockstep
+from bayesjax.sampling.hamiltonian.rows import Row
 from bayesjax.sampling.sampler import Settings
 
 _RADII = (1.0, 0.5, 0.125, 0.03)

@@ -17,7 +17,7 @@ from bayesjax.kernels.accept import select
 from bayesjax.kernels.base import State
 from bayesjax.kernels.hamiltonian import Hamiltonian, Path
 from bayesjax.kernels.noise import Noise
-from bayesjax.sampling.rows import Row
+from bayesjax.sampling.hamiltonian.rows import Row
 
 
 class _Chain(NamedTuple):

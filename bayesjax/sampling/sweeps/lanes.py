@@ -20,7 +20,7 @@ from bayesjax.kernels.base import Kernel
 from bayesjax.kernels.loops import block_length, loop_with_noise, write_row
 from bayesjax.models.compiled import compile_once, quick_cpu_options
 from bayesjax.models.precision import computing_in
-from bayesjax.sampling.sweep_stats import is_summed, statistics
+from bayesjax.sampling.sweeps.stats import is_summed, statistics
 
 _ENTRIES_PER_CALL, _MAX_ROWS = 2**16, 1024
 _LEAST_LANES = 8

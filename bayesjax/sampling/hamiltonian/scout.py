@@ -12,7 +12,7 @@ from bayesjax.adaptation.window import Window
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.warps import Located, Warp, WarpedDensity, inwards, outwards
 from bayesjax.models.target import Target
-from bayesjax.sampling.chains import Chains
+from bayesjax.sampling.hamiltonian.chains import Chains
 from bayesjax.sampling.improper import refuse_runaway, too_far
 from bayesjax.sampling.progress import Progress
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from bayesjax.adaptation.step_size import Reflex
 from bayesjax.kernels.hamiltonian import Hamiltonian
-from bayesjax.sampling.journal import Journal
-from bayesjax.sampling.on_devices import OnDevices
-from bayesjax.sampling.on_threads import OnThreads
-from bayesjax.sampling.rows import SCALARS, Row
+from bayesjax.sampling.hamiltonian.on_devices import OnDevices
+from bayesjax.sampling.hamiltonian.on_threads import OnThreads
+from bayesjax.sampling.hamiltonian.rows import SCALARS, Row
+from bayesjax.sampling.storage.journal import Journal
 
 
 def with_float_width(kernel: Hamiltonian, dtype: np.dtype) -> Hamiltonian:

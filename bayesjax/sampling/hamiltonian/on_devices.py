@@ -16,9 +16,9 @@ from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.noise import NUM_UNIFORMS, Noise
 from bayesjax.kernels.warps import WarpedDensity
 from bayesjax.models.compiled import compile_once
-from bayesjax.sampling.flat_loop import run_side_by_side
+from bayesjax.sampling.hamiltonian.flat_loop import run_side_by_side
+from bayesjax.sampling.hamiltonian.rows import Row
 from bayesjax.sampling.hosts import gather, is_alone
-from bayesjax.sampling.rows import Row
 
 _SPLIT, _WHOLE = PartitionSpec("chains"), PartitionSpec()
 # A device holds about three times this many numbers for one block of transitions.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bayesjax.sampling.files import read_arrays, write_arrays
+from bayesjax.sampling.storage.files import read_arrays, write_arrays
 
 
 class Journal:

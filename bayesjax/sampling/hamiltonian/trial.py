@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesjax import diagnostics
 from bayesjax.diagnostics.mixing import ess_limit
-from bayesjax.sampling.rows import Row
+from bayesjax.sampling.hamiltonian.rows import Row
 
 # Numbers of draws in each chain. Divergences show early, and mixing is judged at the last.
 LENGTHS = (300, 1000)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesjax.gibbs import plan_sweep
-from bayesjax.sampling.sweeps import Plan, SweepSampler
+from bayesjax.sampling.sweeps.sweep_sampler import Plan, SweepSampler
 
 _RESCATTERS, _WATCHED_PER_VARIABLE = 16, 16
 

@@ -10,7 +10,7 @@ import numpy as np
 from bayesjax.adaptation.settle import Geometry, fit_geometry
 from bayesjax.adaptation.straighten import fit_warp, rewarped, severity
 from bayesjax.adaptation.window import Window
-from bayesjax.sampling.scout import Scout
+from bayesjax.sampling.hamiltonian.scout import Scout
 
 _MAX_DIMENSION = 5000
 _LEAST_ROWS, _ROWS_IF_DRIFTING, _AMPLE_ROWS, _ROWS_PER_COORDINATE = 100, 250, 350, 3.0

@@ -13,15 +13,16 @@ from bayesjax.cores import usable_cores
 from bayesjax.kernels.base import State
 from bayesjax.kernels.hmc import HMC
 from bayesjax.kernels.warps import Located, Warp, Warped, images, outwards, warp_of
-from bayesjax.sampling import starts, trial
-from bayesjax.sampling.chains import Chains, with_float_width
+from bayesjax.sampling import starts
+from bayesjax.sampling.hamiltonian import trial
+from bayesjax.sampling.hamiltonian.chains import Chains, with_float_width
+from bayesjax.sampling.hamiltonian.on_devices import OnDevices
+from bayesjax.sampling.hamiltonian.on_threads import OnThreads
+from bayesjax.sampling.hamiltonian.scout import Scout
+from bayesjax.sampling.hamiltonian.stored_kernel import kernel_arrays, kernel_from
+from bayesjax.sampling.hamiltonian.tuning import Tuner
 from bayesjax.sampling.improper import refuse_bottomless_funnel
-from bayesjax.sampling.on_devices import OnDevices
-from bayesjax.sampling.on_threads import OnThreads
 from bayesjax.sampling.sampler import Arrays, Report, Sampler, Trial
-from bayesjax.sampling.scout import Scout
-from bayesjax.sampling.stored_kernel import kernel_arrays, kernel_from
-from bayesjax.sampling.tuning import Tuner
 
 # Above this many chains, a few scouts do the tuning, and each then starts a superchain.
 _FEW_CHAINS = 32

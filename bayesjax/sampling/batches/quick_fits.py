@@ -18,19 +18,19 @@ from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.models.density import stack_densities
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import Target
-from bayesjax.sampling import trial
+from bayesjax.sampling.batches.lockstep import BLOCK, Lockstep
+from bayesjax.sampling.batches.lockstep_tuning import LockstepTuner, window_length
 from bayesjax.sampling.drawing import RECENT
-from bayesjax.sampling.gradient_sampler import GradientSampler
+from bayesjax.sampling.hamiltonian import trial
+from bayesjax.sampling.hamiltonian.gradient_sampler import GradientSampler
+from bayesjax.sampling.hamiltonian.rows import SCALARS, Row
+from bayesjax.sampling.hamiltonian.stored_kernel import kernel_arrays
 from bayesjax.sampling.hosts import is_alone
-from bayesjax.sampling.journal import Journal
 from bayesjax.sampling.keeping import POSITION, STAT, Keep, Keeper
-from bayesjax.sampling.lockstep import BLOCK, Lockstep
-from bayesjax.sampling.lockstep_tuning import LockstepTuner, window_length
 from bayesjax.sampling.progress import Progress
-from bayesjax.sampling.record import Record
-from bayesjax.sampling.rows import SCALARS, Row
 from bayesjax.sampling.sampler import Settings
-from bayesjax.sampling.stored_kernel import kernel_arrays
+from bayesjax.sampling.storage.journal import Journal
+from bayesjax.sampling.storage.record import Record
 
 _MAX_CHAINS, _MAX_WALL_SHARE = 32, 0.1
 

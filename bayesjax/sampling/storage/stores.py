@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from bayesjax.errors import ModelError
-from bayesjax.sampling.files import explaining_failure
 from bayesjax.sampling.sampler import Arrays
+from bayesjax.sampling.storage.files import explaining_failure
 
 _BYTES_AT_ONCE = 2**23
 

@@ -12,7 +12,7 @@ from bayesjax.kernels.base import Kernel, LogDensity
 from bayesjax.kernels.metrics import Dense
 from bayesjax.models.target import Target
 from bayesjax.sampling.sampler import Arrays, Report
-from bayesjax.sampling.sweeps import Plan, SweepSampler
+from bayesjax.sampling.sweeps.sweep_sampler import Plan, SweepSampler
 
 _RUNGS_PER_ROOT_DIMENSION, _MIN_RUNGS, _MAX_RUNGS = 6, 10, 64
 _FIRST_REFERENCE_WIDTH = 10.0

@@ -12,11 +12,11 @@ from bayesjax.adaptation.window import Window
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.hmc import HMC, split_hmc, with_halvings
 from bayesjax.kernels.nuts import nuts
-from bayesjax.sampling.approaching import find_typical_set
+from bayesjax.sampling.hamiltonian.approaching import find_typical_set
+from bayesjax.sampling.hamiltonian.scout import Scout
+from bayesjax.sampling.hamiltonian.straightening import Straightener
+from bayesjax.sampling.hamiltonian.trial import Trouble
 from bayesjax.sampling.improper import refuse_bottomless_funnel, refuse_level_ridge
-from bayesjax.sampling.scout import Scout
-from bayesjax.sampling.straightening import Straightener
-from bayesjax.sampling.trial import Trouble
 
 # Windows are sized in draws over all chains, of which at most this many count: however many
 # there are, each must forget where it was.

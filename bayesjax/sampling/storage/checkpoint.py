@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from bayesjax.errors import ModelError
-from bayesjax.sampling.files import explaining_failure, write_arrays
-from bayesjax.sampling.journal import Journal
-from bayesjax.sampling.record import Record, describe, pack, record_from, unpack
-from bayesjax.sampling.stores import DiskStore
+from bayesjax.sampling.storage.files import explaining_failure, write_arrays
+from bayesjax.sampling.storage.journal import Journal
+from bayesjax.sampling.storage.record import Record, describe, pack, record_from, unpack
+from bayesjax.sampling.storage.stores import DiskStore
 
 _RUN, _LOCK = "run.npz", "lock"
 _LEAST_SECONDS_APART, _MAX_SHARE_OF_TIME = 1.0, 0.02

@@ -15,9 +15,9 @@ from bayesjax.kernels.loops import read_row
 from bayesjax.kernels.noise import NUM_UNIFORMS, Noise
 from bayesjax.models.compiled import compile_once, quick_cpu_options
 from bayesjax.models.density import Density
-from bayesjax.sampling.chains import with_float_width
-from bayesjax.sampling.flat_loop import run_side_by_side
-from bayesjax.sampling.rows import SCALARS, Row
+from bayesjax.sampling.hamiltonian.chains import with_float_width
+from bayesjax.sampling.hamiltonian.flat_loop import run_side_by_side
+from bayesjax.sampling.hamiltonian.rows import SCALARS, Row
 
 BLOCK = 64
 

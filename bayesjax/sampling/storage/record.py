@@ -10,10 +10,10 @@ import numpy as np
 from bayesjax import trees
 from bayesjax.diagnostics.moments import RunningMoments
 from bayesjax.errors import ModelError
-from bayesjax.sampling.files import read_arrays
 from bayesjax.sampling.keeping import DRAW, STAT
 from bayesjax.sampling.sampler import Arrays, Report, Settings
-from bayesjax.sampling.stores import num_draws_in
+from bayesjax.sampling.storage.files import read_arrays
+from bayesjax.sampling.storage.stores import num_draws_in
 
 FORMAT, VERSION = "bayesjax run", 1
 

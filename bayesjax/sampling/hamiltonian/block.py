@@ -14,7 +14,7 @@ from jax import lax
 from bayesjax.adaptation.step_size import Reflex, adaptive_step
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.noise import Noise
-from bayesjax.sampling.rows import Row
+from bayesjax.sampling.hamiltonian.rows import Row
 
 NUM_CONTROLS = 3 + len(Reflex._fields)
 

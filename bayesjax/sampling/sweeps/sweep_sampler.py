@@ -17,12 +17,13 @@ from bayesjax.arrays import PyTree
 from bayesjax.kernels.base import Kernel, count_coordinates
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.density import Density
-from bayesjax.sampling import starts, sweep_schedule
+from bayesjax.sampling import starts
 from bayesjax.sampling.improper import refuse_level_ridge, refuse_runaway, too_far
 from bayesjax.sampling.sampler import Arrays, Report, Sampler, Trial
-from bayesjax.sampling.sweep_lanes import Chain, Lanes, Rows
-from bayesjax.sampling.sweep_schedule import Stage
-from bayesjax.sampling.sweep_stats import GRADIENTS, statistics, unpack
+from bayesjax.sampling.sweeps import schedule
+from bayesjax.sampling.sweeps.lanes import Chain, Lanes, Rows
+from bayesjax.sampling.sweeps.schedule import Stage
+from bayesjax.sampling.sweeps.stats import GRADIENTS, statistics, unpack
 
 _MAX_WINDOW_ROWS, _MIN_WINDOW_ROWS, _MAX_WINDOW_ENTRIES = 512, 20, 2**23
 # No width could make up for lying this far below another chain, for each dimension.
@@ -95,7 +96,7 @@ class SweepSampler(Sampler):
         self._reaches: list[np.ndarray] = []
         self._trial: list[Any] | None = None
         self._may_retry = False
-        self._watched = sweep_schedule.watched(self.target.dimension)
+        self._watched = schedule.watched(self.target.dimension)
         self._lanes = Lanes(
             self.plan.kernel,
             settings.num_chains,
@@ -138,7 +139,7 @@ class SweepSampler(Sampler):
         )
         if settings.num_warmup is None:
             is_tunable = bool(jax.tree.leaves(self._first_tunings))
-            thin = sweep_schedule.warm_up_as_needed(
+            thin = schedule.warm_up_as_needed(
                 self._window, settings.num_chains, target.dimension, is_tunable
             )
             self._may_retry = thin is not None
@@ -147,7 +148,7 @@ class SweepSampler(Sampler):
                 growth = self._reaches[-1] / self._reaches[-len(self._reaches) // 3]
                 self._refuse_as_improper(growth > _ENDLESS_GROWTH)
         else:
-            thin = sweep_schedule.warm_up_for(self._window, settings.num_warmup)
+            thin = schedule.warm_up_for(self._window, settings.num_warmup)
         tunings = for_chains(
             jax.tree.map(np.asarray, self._chains.tuning.pooled()), settings.num_chains
         )
@@ -168,7 +169,7 @@ class SweepSampler(Sampler):
         draws.advance_to(length)
         pieces, self._trial = self._trial, None
         positions, stats = jax.tree.map(lambda *parts: np.concat(parts, axis=1), *pieces)
-        factor = sweep_schedule.thinning(self.efficiency(positions, stats, with_tails=True))
+        factor = schedule.thinning(self.efficiency(positions, stats, with_tails=True))
         if factor > _TOO_CLOSE:
             # The next draws face no trial: keeping only runs that pass would thin the tails.
             draws.discard()
@@ -195,7 +196,7 @@ class SweepSampler(Sampler):
     def efficiency(self, positions: np.ndarray, stats: Arrays, with_tails: bool) -> float:
         """The effective draws for each draw, from some of the chains and coordinates."""
         discrete = self.target.discrete[self._watched[-1]]
-        return sweep_schedule.efficiency(positions.astype(np.float64), discrete, with_tails)
+        return schedule.efficiency(positions.astype(np.float64), discrete, with_tails)
 
     def _warm(self, count: int, thin: int, gain: Gain) -> tuple[Rows, Arrays]:
         def run() -> Any:

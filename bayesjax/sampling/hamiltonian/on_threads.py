@@ -12,9 +12,9 @@ from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.warps import warp_of
 from bayesjax.models.compiled import compile_once, quick_cpu_options
 from bayesjax.models.precision import computing_in
-from bayesjax.sampling.block import NUM_CONTROLS, run_block
-from bayesjax.sampling.lane import Lane, largest_group
-from bayesjax.sampling.rows import Row
+from bayesjax.sampling.hamiltonian.block import NUM_CONTROLS, run_block
+from bayesjax.sampling.hamiltonian.lane import Lane, largest_group
+from bayesjax.sampling.hamiltonian.rows import Row
 
 _SECONDS_WORTH_THREADS = 0.002
 # Chains that share a metric are grouped to save calls, but stay in enough groups for a large

@@ -1,0 +1,1 @@
+"""Many data sets fitted in lockstep, for `sample_many`."""
