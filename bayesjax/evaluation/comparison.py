@@ -90,7 +90,7 @@ def compare(models: Mapping[str, Any] | Sequence[Any], method: str = "loo") -> C
     best, unknown = next(iter(scores.values())), np.full(len(scores), np.nan)
     errors, weights = unknown, unknown
     if best.pointwise is not None:
-        terms = np.stack([np.ravel(score.pointwise) for score in scores.values()])  # type: ignore[arg-type]
+        terms = np.stack([np.asarray(score.pointwise).ravel() for score in scores.values()])
         weights = stacking_weights(terms)
         with np.errstate(invalid="ignore"):
             errors = np.array([error_of_sum(row - terms[0]) for row in terms])

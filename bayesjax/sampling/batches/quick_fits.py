@@ -155,7 +155,7 @@ class _Batch:
             rows = lanes.by_set(lanes.advance(lanes.by_lane(kernel), Reflex.frozen(), lengths, 1))
             spent = np.bincount(members - start, lanes.num_gradients).astype(int).tolist()
             fits = []
-            for place, member in enumerate(members[:count]):
+            for place, member in enumerate(members[:count].tolist()):
                 own, record = Row(*(part[place] for part in rows)), None
                 if tuner.alive[place] and self._passes(own):
                     snapshot = self._snapshot(lanes, kernel, place, spent[place])

@@ -86,7 +86,7 @@ def mixing_troubles(position: np.ndarray, num_draws: int) -> Iterator[Trouble]:
 
 
 def _least_ess(position: np.ndarray) -> float:
-    return min(np.min(diagnostics.ess_bulk(position)), np.min(diagnostics.ess_tail(position)))
+    return float(np.min([diagnostics.ess_bulk(position), diagnostics.ess_tail(position)]))
 
 
 def _batch_ess_per_draw(position: np.ndarray) -> np.ndarray:
