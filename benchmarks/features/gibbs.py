@@ -132,6 +132,6 @@ def rows() -> Iterator[Row]:
         ("Poisson-gamma hierarchy", poisson_hierarchy, "groups of 20", (20, 200)),
         ("mixture with labels", mixture, "points", (100, 1000)),
     ):
-        for size, goal in zip(sizes, (1, 5), strict=True):
+        for size in sizes:
             case = build(size)
-            yield Row(f"Gibbs, {feature}", f"{size} {unit}", "JAGS", ours(case), jags(case), goal)
+            yield Row(f"Gibbs, {feature}", f"{size} {unit}", "JAGS", ours(case), jags(case), 5)
