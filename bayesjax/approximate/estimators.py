@@ -33,38 +33,38 @@ class EstimatorError(NamedTuple):
 
 def estimator_error(
     estimator: Callable[[Any], PyTree],
-    source: Any,
+    model: Any,
     truth: PyTree,
     *,
     data: Any = None,
     key: int | jax.Array = 0,
-    num_repeats: int = 10_000,
+    num_sets: int = 10_000,
 ) -> EstimatorError:
     """Applies `estimator` to simulated data sets, and compares its results with `truth`.
 
     Args:
         estimator: A function of one data set. One that JAX can trace is vectorised. Any other,
             such as one that calls `mle`, gets NumPy data sets in turn.
-        source: The distribution of a whole data set, `simulate(key)` (or `simulate(key, data)`
+        model: The distribution of a whole data set, `simulate(key)` (or `simulate(key, data)`
             when `data` is given), or a `Model`. A model is simulated with the variables in
             `truth` held fixed, and its data set is a dict of `data` and the other variables.
         truth: What is estimated, in the structure of an estimate. A dict may hold more.
         data: Covariates and sizes.
         key: An integer or a JAX key. The same key gives every estimator the same data sets.
-        num_repeats: How many data sets to simulate.
+        num_sets: How many data sets to simulate.
 
     Raises:
         ModelError: If the input cannot be used, or an estimate is not finite.
     """
-    count = whole_number("num_repeats", num_repeats, 2)
+    count = whole_number("num_sets", num_sets, 2)
     true_values = read_values(truth, "truth")
     if not callable(estimator):
         raise ModelError(f"estimator is {estimator!r:.60}; it must be a function of a data set.")
-    simulate, given = _simulation(source, truth, data)
+    simulate, given = _simulation(model, truth, data)
     stage, key = Stage(given, key), as_key(key)
     if stage.is_traced:
         raise ModelError("estimator_error runs outside jit and vmap.")
-    data_set = stage.lift(simulate, source, key)
+    data_set = stage.lift(simulate, model, key)
     try:
         estimate = stage.lift(lambda given, key: estimator(simulate(given, key)), estimator, key)
     except ModelError:
@@ -76,24 +76,24 @@ def estimator_error(
     return _compare(estimates, true_values)
 
 
-def _simulation(source: Any, truth: PyTree, data: Any) -> tuple[Callable, Any]:
+def _simulation(model: Any, truth: PyTree, data: Any) -> tuple[Callable, Any]:
     """`simulate(given, key)`, and what it is given."""
-    if isinstance(source, Distribution):
-        return lambda given, key: source.sample(key), None
-    if hasattr(source, "simulate"):
+    if isinstance(model, Distribution):
+        return lambda given, key: model.sample(key), None
+    if hasattr(model, "simulate"):
         if not isinstance(truth, dict):
             raise ModelError(f"truth is {truth!r:.60}; a Model needs a dict of its variables.")
 
         def simulate(given: Any, key: jax.Array) -> dict[str, Any]:
-            drawn = source.simulate(key, {**given["data"], **given["truth"]})
+            drawn = model.simulate(key, {**given["data"], **given["truth"]})
             return {**given["data"], **{name: drawn[name] for name in drawn if name not in truth}}
 
         return simulate, {"data": {} if data is None else data, "truth": truth}
-    if not callable(source):
+    if not callable(model):
         raise ModelError(
-            f"source is {source!r:.60}; it must be a distribution, a Model or simulate(key)."
+            f"model is {model!r:.60}; it must be a distribution, a Model or simulate(key)."
         )
-    return lambda given, key: source(key, *[given] * (data is not None)), data
+    return lambda given, key: model(key, *[given] * (data is not None)), data
 
 
 def _repeat(function: Callable, key: jax.Array, first: jax.Array, sizes: Sizes) -> PyTree:

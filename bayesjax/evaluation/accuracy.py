@@ -13,25 +13,25 @@ from bayesjax.evaluation.streams import Stream, mean_and_variance
 from bayesjax.sampling.fit import Fit
 
 
-def mse(source: Any, data: Any = None, *, observed: str | None = None) -> float:
+def mse(fit: Any, *, data: Any = None, observed: str | None = None) -> float:
     """The mean squared error of the posterior predictive mean.
 
-    Call it as `mse(fit)`, `mse(fit, held_out_data)` or `mse(observations, predictions)`.
+    Call it as `mse(fit)`, `mse(fit, data=held_out)` or `mse(predictions, data=observations)`.
     `observed` chooses among several outcomes.
     """
-    values, predictions = _pair(source, data, observed, "mse")
+    values, predictions = _pair(fit, data, observed, "mse")
     return float(np.mean((values - predictions) ** 2))
 
 
-def r2(source: Any, data: Any = None, *, observed: str | None = None) -> float:
+def r2(fit: Any, *, data: Any = None, observed: str | None = None) -> float:
     """One less `mse` over the variance of the observations. The arguments are those of `mse`."""
-    values, predictions = _pair(source, data, observed, "r2")
+    values, predictions = _pair(fit, data, observed, "r2")
     if not np.ptp(values):
         raise ModelError("r2 is not defined, because the observations are all equal. Use mse.")
     return float(1 - np.mean((values - predictions) ** 2) / values.var())
 
 
-def bayes_r2(fit: Fit, data: Any = None, *, observed: str | None = None) -> np.ndarray:
+def bayes_r2(fit: Fit, *, data: Any = None, observed: str | None = None) -> np.ndarray:
     """The share of the modelled variance that the means explain, (chain, draw).
 
     The rest is the mean variance of the outcome's distribution (Gelman et al., 2019).
@@ -43,13 +43,13 @@ def bayes_r2(fit: Fit, data: Any = None, *, observed: str | None = None) -> np.n
     return explained / (explained + variances.per_draw(lambda rows: rows.mean(axis=1)))
 
 
-def _pair(source: Any, data: Any, observed: str | None, feature: str) -> tuple[Any, Any]:
-    if isinstance(source, Fit):
-        values, (means,) = _moments(source, data, observed, feature, ("mean",))
+def _pair(fit: Any, data: Any, observed: str | None, feature: str) -> tuple[Any, Any]:
+    if isinstance(fit, Fit):
+        values, (means,) = _moments(fit, data, observed, feature, ("mean",))
         predictions = mean_and_variance(means)[0]
     else:
-        values = np.asarray(as_real_array(source, f"{feature}: the first argument"), float)
-        predictions = np.asarray(as_real_array(data, f"{feature}: the second argument"), float)
+        predictions = np.asarray(as_real_array(fit, f"{feature}: the first argument"), float)
+        values = np.asarray(as_real_array(data, f"{feature}: data"), float)
     if values.shape != predictions.shape or not values.size:
         raise ModelError(
             f"{feature} got observations of shape {values.shape} and predictions of shape "

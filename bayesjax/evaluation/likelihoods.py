@@ -30,7 +30,7 @@ class Terms(NamedTuple):
 
 
 def log_likelihood(
-    fit: Any, data: Any = None, *, observed: Names | None = None, key: Any = 0, redraw: Names = ()
+    fit: Any, *, data: Any = None, observed: Names | None = None, key: Any = 0, redraw: Names = ()
 ) -> Arrays:
     """The log density of each observation at each draw, (chain, draw, ...), by name.
 
@@ -40,25 +40,25 @@ def log_likelihood(
     return read_terms(fit, "log_likelihood", observed, data, key, redraw).stream.whole()
 
 
-def deviance(source: Any, *, observed: Names | None = None) -> np.ndarray:
+def deviance(fit: Any, *, observed: Names | None = None) -> np.ndarray:
     """-2 times the log likelihood at each draw, or at a point estimate."""
-    return -2 * totals(read_terms(source, "deviance", observed).stream)
+    return -2 * totals(read_terms(fit, "deviance", observed).stream)
 
 
 def residual_deviance(
-    source: Any, *, observed: Names | None = None, saturated: Any = None
+    fit: Any, *, observed: Names | None = None, saturated: Any = None
 ) -> np.ndarray:
     """`deviance`, less that of the model whose every mean equals its observation.
 
     That model keeps each draw's scale or dispersion. `saturated` gives its log likelihood, in all
     or by observation, for an array or a family that has no rule here.
     """
-    plain = deviance(source, observed=observed)
+    plain = deviance(fit, observed=observed)
     if saturated is not None:
         return plain + 2 * np.sum(as_real_array(saturated, "residual_deviance: saturated"))
-    if not is_estimate(source):
+    if not is_estimate(fit):
         raise ModelError("For an array, residual_deviance needs saturated=, that model's terms.")
-    target, points = source.target, np.asarray(source.unconstrained)
+    target, points = fit.target, np.asarray(fit.unconstrained)
     sites = sites_of(target, "residual_deviance without saturated=")
     target.require_unchanged()
     names = _observed_names(observed, target.observed)
@@ -71,25 +71,25 @@ def residual_deviance(
 
 
 def read_terms(
-    source: Any,
+    fit: Any,
     feature: str,
     observed: Names | None = None,
     data: Any = None,
     key: Any = 0,
     redraw: Names = (),
 ) -> Terms:
-    if isinstance(source, FailedFit):
-        raise source.error
+    if isinstance(fit, FailedFit):
+        raise fit.error
     if data is not None or redraw:
-        run, names = posterior_replay(source, data, feature, key, redraw, is_scored=True)
+        run, names = posterior_replay(fit, data, feature, key, redraw, is_scored=True)
         given = {name: x for name, x in run.target.observed.items() if name in names}
         stream = run.terms(list(given))
         entries = {name: seen_entries(x, stream.shapes[name]) for name, x in given.items()}
         stream = stream.restricted(entries)
-    elif is_estimate(source):
-        given, stream = source.target.observed, _stream_of(source, feature)
+    elif is_estimate(fit):
+        given, stream = fit.target.observed, _stream_of(fit, feature)
     else:
-        given, stream = None, _read_arrays(source, feature)
+        given, stream = None, _read_arrays(fit, feature)
     names = _observed_names(observed, stream.shapes)
     stream = stream.restricted(dict.fromkeys(names))
     if not stream.size or not stream.num_draws:
@@ -98,16 +98,16 @@ def read_terms(
         )
     if given is None:
         return Terms(stream)
-    return Terms(stream, digest([given[name] for name in names]), faults_of(source))
+    return Terms(stream, digest([given[name] for name in names]), faults_of(fit))
 
 
-def is_estimate(source: Any) -> bool:
-    """Whether `source` is a fit or a point estimate."""
-    return isinstance(source, Fit) or isinstance(getattr(source, "target", None), Target)
+def is_estimate(fit: Any) -> bool:
+    """Whether `fit` is a fit or a point estimate."""
+    return isinstance(fit, Fit) or isinstance(getattr(fit, "target", None), Target)
 
 
-def faults_of(source: Any) -> tuple[str, ...]:
-    return () if source.converged else (f"The fit cannot be trusted. {source.problems[0]}",)
+def faults_of(fit: Any) -> tuple[str, ...]:
+    return () if fit.converged else (f"The fit cannot be trusted. {fit.problems[0]}",)
 
 
 def totals(stream: Stream) -> np.ndarray:
@@ -129,25 +129,25 @@ def digest(observations: list[np.ndarray]) -> str:
     return hashlib.sha256((values + 0.0).tobytes()).hexdigest()
 
 
-def _stream_of(source: Any, feature: str) -> Stream:
-    target = source.target
+def _stream_of(fit: Any, feature: str) -> Stream:
+    target = fit.target
     if target.pointwise is None:
         raise ModelError(
             f"{feature} needs each observation's log likelihood, which neither a plain log density "
             "nor a Factor gives. Observe a variable of a bj.Model, or pass those terms as an array "
             "of shape (chain, draw, observation)."
         )
-    if not hasattr(source, "unconstrained"):
+    if not hasattr(fit, "unconstrained"):
         raise ModelError(
-            f"{feature} needs draws, and got a {type(source).__name__}. Pass a "
+            f"{feature} needs draws, and got a {type(fit).__name__}. Pass a "
             "fit from bj.sample, or pointwise log likelihoods of shape (draw, observation)."
         )
-    points = np.asarray(source.unconstrained)
+    points = np.asarray(fit.unconstrained)
     return Stream.of_function(target.pointwise, points, list(target.observed))
 
 
-def _read_arrays(source: Any, feature: str) -> Stream:
-    named = source if isinstance(source, Mapping) else {"": source}
+def _read_arrays(fit: Any, feature: str) -> Stream:
+    named = fit if isinstance(fit, Mapping) else {"": fit}
     label = f"{feature} takes a fit or pointwise log likelihoods, and its argument"
     arrays = {str(name): np.asarray(as_real_array(x, label)) for name, x in named.items()}
     shapes = [x.shape for x in arrays.values()]

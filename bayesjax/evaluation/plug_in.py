@@ -23,40 +23,40 @@ from bayesjax.models.target import Target
 from bayesjax.sampling.fit import Fit
 
 
-def aic(source: Any, *, num_parameters: int | None = None) -> Score:
+def aic(fit: Any, *, num_parameters: int | None = None) -> Score:
     """Akaike's criterion: its `deviance` is that at the maximum likelihood, plus 2 a parameter.
 
-    `source` is the result of `bj.approximate.mle`; a fit, whose likelihood is then maximised; or
+    `fit` is the result of `bj.approximate.mle`; a fit, whose likelihood is then maximised; or
     the log likelihood at the maximum, in all or by observation, with `num_parameters`.
     """
-    source = _maximum(source, "aic")
-    score = _penalised("aic", source, _count_parameters(source, num_parameters, "aic"))
+    fit = _maximum(fit, "aic")
+    score = _penalised("aic", fit, _count_parameters(fit, num_parameters, "aic"))
     return warn_if_untrusted(score)
 
 
 def bic(
-    source: Any, *, num_parameters: int | None = None, num_observations: int | None = None
+    fit: Any, *, num_parameters: int | None = None, num_observations: int | None = None
 ) -> Score:
     """Schwarz's criterion: as `aic`, with log(n) in place of 2 for each parameter.
 
-    `num_observations` is needed where `source` has no term for each one.
+    `num_observations` is needed where `fit` has no term for each one.
     """
-    source = _maximum(source, "bic")
-    count = _count_parameters(source, num_parameters, "bic")
+    fit = _maximum(fit, "bic")
+    count = _count_parameters(fit, num_parameters, "bic")
     if num_observations is None:
-        num_observations = _count_observations(source)
+        num_observations = _count_observations(fit)
     size = whole_number("num_observations", num_observations, 1)
-    score = _penalised("bic", source, count * math.log(size) / 2)
+    score = _penalised("bic", fit, count * math.log(size) / 2)
     return warn_if_untrusted(score)
 
 
 def dic(
-    source: Any, *, penalty: str = "mean", observed: Names | None = None, at_mean: Any = None
+    fit: Any, *, penalty: str = "mean", observed: Names | None = None, at_mean: Any = None
 ) -> Score:
     """The deviance information criterion: the deviance at the posterior mean, plus 2 penalties.
 
     Args:
-        source: As for `loo`.
+        fit: As for `loo`.
         penalty: "mean" for the mean deviance less that at the mean (p_D), or "variance" for half
             the variance of the deviance (p_V).
         observed: The observed variables to score. By default, all.
@@ -64,15 +64,15 @@ def dic(
     """
     if penalty not in ("mean", "variance"):
         raise ModelError(f"penalty is {penalty!r}; it must be 'mean' or 'variance'.")
-    terms = likelihoods.read_terms(source, "dic", observed)
+    terms = likelihoods.read_terms(fit, "dic", observed)
     totals = likelihoods.totals(terms.stream)
     if np.size(totals) < 2 or not np.isfinite(totals).all():
         raise ModelError("dic needs a finite log likelihood at each of two or more draws.")
     if at_mean is not None:
         plug_in = float(_as_terms(at_mean, "dic: at_mean").sum())
-    elif isinstance(source, Fit):
+    elif isinstance(fit, Fit):
         plug_in = likelihoods.log_likelihood_at(
-            source.target, _mean_point(source), list(terms.stream.shapes)
+            fit.target, _mean_point(fit), list(terms.stream.shapes)
         )
     else:
         raise ModelError("For an array, dic needs at_mean=, the log likelihood at the mean.")
@@ -102,17 +102,17 @@ def _mean_point(fit: Fit) -> np.ndarray:
     return map_points(function, np.zeros(1))
 
 
-def _maximum(source: Any, feature: str) -> PointEstimate | np.ndarray:
-    if isinstance(source, PointEstimate):
-        if source.method != "mle":
+def _maximum(fit: Any, feature: str) -> PointEstimate | np.ndarray:
+    if isinstance(fit, PointEstimate):
+        if fit.method != "mle":
             raise ModelError(
                 f"{feature} is defined at the maximum of the likelihood, and this is a "
-                f"{source.method.upper()} estimate. Use bj.approximate.mle."
+                f"{fit.method.upper()} estimate. Use bj.approximate.mle."
             )
-        return source
-    if not isinstance(source, Fit):
-        return _as_terms(source, f"{feature} takes a fit, an MLE or its log likelihood. This")
-    target = source.target
+        return fit
+    if not isinstance(fit, Fit):
+        return _as_terms(fit, f"{feature} takes a fit, an MLE or its log likelihood. This")
+    target = fit.target
     if target.log_likelihood is None:
         raise ModelError(
             f"{feature} needs the likelihood apart from the prior, which a plain log density does "
@@ -122,10 +122,8 @@ def _maximum(source: Any, feature: str) -> PointEstimate | np.ndarray:
     target.require_unchanged()
     if not isinstance(target.source, Model):
         return _maximum_of_adapter(target)
-    best = np.unravel_index(source.stats["log_density"].argmax(), source.unconstrained.shape[:2])
-    start = {
-        site.block: source.named_draws[site.block][best] for site in target.sites if site.block
-    }
+    best = np.unravel_index(fit.stats["log_density"].argmax(), fit.unconstrained.shape[:2])
+    start = {site.block: fit.named_draws[site.block][best] for site in target.sites if site.block}
     return mle(target.source, start, data=own_data(target))
 
 
@@ -150,27 +148,27 @@ def _as_terms(values: Any, label: str) -> np.ndarray:
     return array
 
 
-def _count_parameters(source: Any, given: int | None, feature: str) -> int:
+def _count_parameters(fit: Any, given: int | None, feature: str) -> int:
     if given is not None:
         return whole_number("num_parameters", given, 0)
-    if not isinstance(source, PointEstimate):
+    if not isinstance(fit, PointEstimate):
         raise ModelError(f"For a log likelihood, {feature} needs num_parameters=.")
-    return source.num_parameters
+    return fit.num_parameters
 
 
-def _count_observations(source: Any) -> int:
-    if isinstance(source, np.ndarray):
-        if source.ndim:
-            return len(source)
-    elif (terms := source.target.pointwise) is not None:
-        return Stream.of_function(terms, source.unconstrained, list(source.target.observed)).size
+def _count_observations(fit: Any) -> int:
+    if isinstance(fit, np.ndarray):
+        if fit.ndim:
+            return len(fit)
+    elif (terms := fit.target.pointwise) is not None:
+        return Stream.of_function(terms, fit.unconstrained, list(fit.target.observed)).size
     raise ModelError("bic cannot count the observations in a total. Pass num_observations=.")
 
 
-def _penalised(method: str, source: Any, penalty: float) -> Score:
-    if isinstance(source, np.ndarray):
-        return Score(method, float(source.sum()) - penalty, float(penalty), Verdict(True, ()))
-    observed = list(source.target.observed.values())
+def _penalised(method: str, fit: Any, penalty: float) -> Score:
+    if isinstance(fit, np.ndarray):
+        return Score(method, float(fit.sum()) - penalty, float(penalty), Verdict(True, ()))
+    observed = list(fit.target.observed.values())
     digest = likelihoods.digest(observed) if observed else None
-    elpd = float(source.log_likelihood) - penalty
-    return Score(method, elpd, float(penalty), source.verdict, _observations=digest)
+    elpd = float(fit.log_likelihood) - penalty
+    return Score(method, elpd, float(penalty), fit.verdict, _observations=digest)

@@ -28,12 +28,12 @@ _MAX_VARIANCE = 0.4
 
 
 def loo(
-    source: Any, *, observed: Names | None = None, relative_efficiency: float | None = None
+    fit: Any, *, observed: Names | None = None, relative_efficiency: float | None = None
 ) -> Score:
     """Leave-one-out cross-validation by Pareto-smoothed importance sampling.
 
     Args:
-        source: A fit, or pointwise log likelihoods of shape (chain, draw, ...) or
+        fit: A fit, or pointwise log likelihoods of shape (chain, draw, ...) or
             (draw, observation), or a dict of those.
         observed: The observed variables to score. By default, all.
         relative_efficiency: The ESS over the number of draws, which sets how many weights are
@@ -42,10 +42,10 @@ def loo(
     Warns:
         ConvergenceWarning: If a k-hat is too high, or the fit cannot be trusted.
     """
-    terms = _read_draws(source, "loo", observed)
+    terms = _read_draws(fit, "loo", observed)
     stream, count = terms.stream, terms.stream.num_draws
     if relative_efficiency is None:
-        relative_efficiency = _efficiency(source) if isinstance(source, Fit) else 1.0
+        relative_efficiency = _efficiency(fit) if isinstance(fit, Fit) else 1.0
     in_range("relative_efficiency", relative_efficiency, 1e-300, 1e300, "a positive number")
     length = weights.tail_length(count, relative_efficiency) + 1
     state = stream.per_entry(partial(_add_to_tails, length), length + 2, length + 1)
@@ -63,13 +63,13 @@ def loo(
     return warn_if_untrusted(score)
 
 
-def waic(source: Any, *, observed: Names | None = None) -> Score:
+def waic(fit: Any, *, observed: Names | None = None) -> Score:
     """The widely applicable information criterion. The arguments are those of `loo`.
 
     Warns:
         ConvergenceWarning: If a log likelihood's variance is over 0.4, or the fit is not trusted.
     """
-    terms = _read_draws(source, "waic", observed)
+    terms = _read_draws(fit, "waic", observed)
     stream, count = terms.stream, terms.stream.num_draws
     state = stream.per_entry(_add_for_waic, 4)
     require_usable("waic", stream, ~np.isfinite(state).all(axis=1))
@@ -86,9 +86,9 @@ def waic(source: Any, *, observed: Names | None = None) -> Score:
 
 
 def log_predictive(
-    source: Any,
-    data: Any = None,
+    fit: Any,
     *,
+    data: Any = None,
     observed: Names | None = None,
     key: Any = 0,
     redraw: Names = (),
@@ -98,7 +98,7 @@ def log_predictive(
     With held-out `data`, which a fit takes as `predict` does, this scores the model and needs no
     penalty. On the fitted data it is the lppd, which is too hopeful.
     """
-    terms = read_terms(source, "log_predictive", observed, data, key, redraw)
+    terms = read_terms(fit, "log_predictive", observed, data, key, redraw)
     score = pointwise_score("log_predictive", terms, log_mean_density(terms.stream), math.nan, [])
     return warn_if_untrusted(score)
 
@@ -109,8 +109,8 @@ def log_mean_density(stream: Stream) -> np.ndarray:
     return values
 
 
-def _read_draws(source: Any, feature: str, observed: Names | None) -> Terms:
-    terms = read_terms(source, feature, observed)
+def _read_draws(fit: Any, feature: str, observed: Names | None) -> Terms:
+    terms = read_terms(fit, feature, observed)
     if terms.stream.num_draws < 2:
         raise ModelError(
             f"{feature} needs posterior draws, and got one. Pass a fit, or an array of shape "

@@ -27,8 +27,8 @@ class Moments(NamedTuple):
 
 def predict(
     fit: Fit,
-    data: Any = None,
     *,
+    data: Any = None,
     key: int | jax.Array = 0,
     num_draws: int | None = None,
     redraw: Names = (),
@@ -50,7 +50,7 @@ def predict(
 
 
 def predictive_moments(
-    fit: Fit, data: Any = None, *, key: int | jax.Array = 0, redraw: Names = ()
+    fit: Fit, *, data: Any = None, key: int | jax.Array = 0, redraw: Names = ()
 ) -> dict[str, Moments]:
     """The mean and standard deviation of each prediction, with no array of draws.
 
@@ -66,7 +66,7 @@ def predictive_moments(
 
 
 def prior_predict(
-    model: Any, data: Any = None, *, key: int | jax.Array = 0, num_draws: int = 1000
+    model: Any, *, data: Any = None, key: int | jax.Array = 0, num_draws: int = 1000
 ) -> Arrays:
     """Draws of the parameters, derived quantities and outcomes from the prior: (1, draw, ...).
 

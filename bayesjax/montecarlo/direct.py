@@ -18,7 +18,7 @@ from bayesjax.montecarlo.inputs import key_argument, require_memory, unwrap_key
 from bayesjax.montecarlo.quantiles import Quantile
 
 
-def inverse_cdf(quantile: Any, num_draws: int, *, key: Any = 0) -> Array:
+def inverse_cdf(quantile: Any, *, num_draws: int = 1000, key: Any = 0) -> Array:
     """Independent draws `quantile(u)`, for u uniform and never 0 or 1.
 
     `quantile` is a JAX function of one probability, a distribution with an `icdf`, or the result
@@ -37,13 +37,15 @@ def inverse_cdf(quantile: Any, num_draws: int, *, key: Any = 0) -> Array:
     return stage.run(_invert_each, lifted, Sizes((count,)), words)
 
 
-def sum_of_uniforms(num_draws: int, *, key: Any = 0, num_terms: int = 12) -> Array:
+def sum_of_uniforms(*, num_draws: int = 1000, key: Any = 0, num_terms: int = 12) -> Array:
     """Standardised sums of uniform numbers: nearly normal, but bounded and with thin tails."""
     sizes = Sizes((_count_draws(num_draws), whole_number("num_terms", num_terms, 1)))
     return evaluate(_add_uniforms, sizes, key_argument(key))
 
 
-def ancestral(model: Any, num_draws: int, *, data: Any = None, key: Any = 0) -> dict[str, Array]:
+def ancestral(
+    model: Any, *, num_draws: int = 1000, data: Any = None, key: Any = 0
+) -> dict[str, Array]:
     """Joint draws of every variable of a `Model` that `data` does not name, parents first.
 
     Each variable on its own is a draw of its compound distribution. Variables in `data` are held

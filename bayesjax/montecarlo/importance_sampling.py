@@ -121,23 +121,23 @@ class ImportanceSample(JudgedLazily):
 
 
 def importance(
-    logdensity: Any,
+    model: Any,
     proposal: Any = None,
-    num_draws: int = 10_000,
     *,
+    num_draws: int = 10_000,
     data: Any = None,
     key: Any = 0,
 ) -> ImportanceSample:
-    """Draws of `proposal`, weighted to stand for `logdensity`.
+    """Draws of `proposal`, weighted to stand for `model`.
 
     Args:
-        logdensity: A function of one draw, a distribution or a `Model`. It needs no normalising.
+        model: A function of one draw, a distribution or a `Model`. It needs no normalising.
         proposal: A distribution, or a dict of independent ones. It must cover the target, with
             tails at least as heavy. For a `Model` it is the prior by default.
     """
     count, words = whole_number("num_draws", num_draws, 2), key_argument(key)
-    stage = Stage(data, words, logdensity, proposal)
-    proposals = propose(stage, logdensity, proposal, data, is_prior=False)
+    stage = Stage(data, words, model, proposal)
+    proposals = propose(stage, model, proposal, data, is_prior=False)
     result = stage.run(_weigh, proposals, Sizes((count, batch_size(proposals, count))), words)
     if not stage.is_traced and result.log_weights.max() == -np.inf:
         raise no_density_error(stage, count)

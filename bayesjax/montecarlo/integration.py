@@ -64,8 +64,8 @@ class Estimate(JudgedLazily):
 def integrate(
     function: Callable[[PyTree], Any],
     distribution: Any,
-    num_draws: int = 100_000,
     *,
+    num_draws: int = 100_000,
     proposal: Any = None,
     data: Any = None,
     key: Any = 0,

@@ -102,7 +102,7 @@ def _predictions() -> Iterator[Row]:
     for count, goal in ((100, 1), (5000, 2)):
         x, size = _data(count)["x"], f"4000 draws x {count:,}"
         jobs = [
-            lambda x=x: evaluation.predict(fit, {"x": x}),
+            lambda x=x: evaluation.predict(fit, data={"x": x}),
             lambda x=x: theirs(jax.random.key(0), x),
         ]
         with jax.enable_x64(True):

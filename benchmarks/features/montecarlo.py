@@ -59,7 +59,7 @@ def root_finding(count: int) -> Jobs:
         probs = rng.random(count)
         return elementwise.find_root(lambda x, p: cdf(x, np) - p, (-50.0, 50.0), args=(probs,)).x
 
-    return "SciPy", lambda: mc.inverse_cdf(mc.quantile_from_cdf(cdf), count), with_scipy
+    return "SciPy", lambda: mc.inverse_cdf(mc.quantile_from_cdf(cdf), num_draws=count), with_scipy
 
 
 def grid(count: int) -> Jobs:
@@ -70,7 +70,11 @@ def grid(count: int) -> Jobs:
         totals = np.cumsum(np.append(0, np.exp(heights) * np.diff(edges)))
         return np.interp(rng.random(count) * totals[-1], totals, edges)
 
-    return "NumPy", lambda: mc.inverse_cdf(mc.quantile_from_grid(heights, edges), count), with_numpy
+    return (
+        "NumPy",
+        lambda: mc.inverse_cdf(mc.quantile_from_grid(heights, edges), num_draws=count),
+        with_numpy,
+    )
 
 
 def table(count: int) -> Jobs:
@@ -78,7 +82,7 @@ def table(count: int) -> Jobs:
     probs = rng.dirichlet(np.ones(count // 2))
     return (
         "NumPy",
-        lambda: mc.inverse_cdf(mc.quantile_from_table(probs), count),
+        lambda: mc.inverse_cdf(mc.quantile_from_table(probs), num_draws=count),
         lambda: rng.choice(len(probs), count, p=probs),
     )
 
@@ -102,7 +106,11 @@ def rejection(count: int) -> Jobs:
             missing -= len(kept[-1])
         return np.concatenate(kept)[:count]
 
-    return "NumPy", lambda: mc.rejection(mixture, WIDE, np.log(2), count).draws, with_numpy
+    return (
+        "NumPy",
+        lambda: mc.rejection(mixture, WIDE, np.log(2), num_draws=count).draws,
+        with_numpy,
+    )
 
 
 def integration(count: int) -> Jobs:
@@ -113,7 +121,7 @@ def integration(count: int) -> Jobs:
         values = payoff(rng.normal(1, 3, count), np)
         return values.mean(), values.std(ddof=1) / np.sqrt(count)
 
-    return "NumPy", lambda: mc.integrate(payoff, WIDE, count).value, with_numpy
+    return "NumPy", lambda: mc.integrate(payoff, WIDE, num_draws=count).value, with_numpy
 
 
 def importance(count: int) -> Jobs:
@@ -122,7 +130,7 @@ def importance(count: int) -> Jobs:
         return special.logsumexp(log_weights), arviz_smoothing(log_weights[None])
 
     peer = "NumPy and ArviZ" if importlib.util.find_spec("arviz") else "NumPy, without k-hat"
-    return peer, lambda: mc.importance(mixture, WIDE, count).log_evidence, with_numpy
+    return peer, lambda: mc.importance(mixture, WIDE, num_draws=count).log_evidence, with_numpy
 
 
 def arviz_smoothing(rows: np.ndarray) -> Any:

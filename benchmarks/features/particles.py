@@ -117,7 +117,7 @@ def reference_evidence(prior: dist.Distribution, data: dict[str, np.ndarray]) ->
     def joint(beta: jax.Array, data: dict[str, jax.Array]) -> jax.Array:
         return logistic(beta, data) + prior.log_prob(beta).sum()
 
-    return mc.importance(joint, proposal, 200_000, data=data).log_evidence
+    return mc.importance(joint, proposal, num_draws=200_000, data=data).log_evidence
 
 
 def blackjax_smc(data, count: int, setting: Setting) -> Callable[[int], float]:

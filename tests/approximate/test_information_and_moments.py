@@ -161,7 +161,7 @@ def test_the_errors_of_two_estimators_of_a_coin():
         lambda y: {"plain": y.mean(), "shrunk": (y.sum() + 2) / 14},
         dist.Bernoulli(0.7).iid(10),
         {"plain": 0.7, "shrunk": 0.7},
-        num_repeats=100_000,
+        num_sets=100_000,
     )
     assert_errors(found, 0, 0.021, "plain")
     assert_errors(found, -0.0571428571, 0.0107142857, "shrunk")
@@ -178,7 +178,7 @@ def test_a_normal_mean_is_efficient_and_consistent():
 
 def test_an_estimator_that_jax_cannot_trace_sees_the_same_data_sets():
     model = bj.Model(mu=dist.Normal(), y=lambda mu: dist.Normal(mu, 2).iid(4))
-    options = {"source": model, "truth": {"mu": 3.0}, "num_repeats": 100}
+    options = {"model": model, "truth": {"mu": 3.0}, "num_sets": 100}
     fitted = estimator_error(lambda data: mle(model, data=data).estimate, **options)
     direct = estimator_error(lambda data: {"mu": data["y"].mean()}, **options)
     assert_errors(fitted, 0, 1, "mu")

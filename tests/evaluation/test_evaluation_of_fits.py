@@ -89,7 +89,7 @@ def test_wide_logistic_priors_heap_probability_at_both_ends():
         p=lambda beta: 1 / (1 + jnp.exp(-beta.sum())),
     )
     for scale, share in ((100.0, 0.974079374), (10.0, 0.745238561), (2.0, 0.10424351)):
-        p = evaluation.prior_predict(model, {"scale": scale}, num_draws=20_000)["p"]
+        p = evaluation.prior_predict(model, data={"scale": scale}, num_draws=20_000)["p"]
         assert_mean((p < 0.01) | (p > 0.99), share)
 
 
@@ -97,10 +97,12 @@ def test_a_prediction_averages_outputs_and_not_weights():
     model = bj.Model(w=dist.Normal(1, 1), y=lambda w, x: dist.Bernoulli(logits=w * x))
     fit = bj.sample(model, data={"x": 0.0, "y": 1})  # x = 0 says nothing of w
     error = bj.diagnostics.mcse_mean(1 / (1 + np.exp(-2 * fit.draws["w"])))
-    mean = evaluation.predictive_moments(fit, {"x": 2.0})["y"].mean
+    mean = evaluation.predictive_moments(fit, data={"x": 2.0})["y"].mean
     assert abs(mean - 0.775200245) < Z_LIMIT * error < 0.880797078 - 0.775200245
-    assert np.exp(evaluation.log_predictive(fit, {"x": 2.0, "y": 1}).elpd) == pytest.approx(mean)
-    assert_mean(evaluation.predict(fit, {"x": 2.0})["y"], 0.775200245)
+    assert np.exp(evaluation.log_predictive(fit, data={"x": 2.0, "y": 1}).elpd) == pytest.approx(
+        mean
+    )
+    assert_mean(evaluation.predict(fit, data={"x": 2.0})["y"], 0.775200245)
 
 
 def test_criteria_of_a_fit_have_their_exact_values(mean_fit):
@@ -160,7 +162,7 @@ def test_predictions_on_the_fitted_inputs(fit, data):
     mean, sd = exact_prediction(data, data["x"], data["group"])
     assert_moments(draws["y"], mean, sd)
     assert evaluation.mse(fit) == pytest.approx(np.mean((data["y"] - mean) ** 2), rel=0.01)
-    assert evaluation.r2(fit) == pytest.approx(evaluation.r2(data["y"], fit.mean["line"]))
+    assert evaluation.r2(fit) == pytest.approx(evaluation.r2(fit.mean["line"], data=data["y"]))
     explained = fit.draws["line"].var(axis=-1, ddof=1)
     np.testing.assert_allclose(evaluation.bayes_r2(fit), explained / (explained + 0.25))
 
@@ -169,20 +171,22 @@ def test_predictions_on_the_fitted_inputs(fit, data):
 def test_predictions_on_new_inputs_keep_the_group_effects(fit, data, container):
     new = {"x": [3.0, -1.0], "group": [2, 0]}
     mean, sd = exact_prediction(data, **new)
-    draws = evaluation.predict(fit, container(new))
+    draws = evaluation.predict(fit, data=container(new))
     assert_moments(draws["y"], mean, sd)
-    moments = evaluation.predictive_moments(fit, container(new))["y"]
+    moments = evaluation.predictive_moments(fit, data=container(new))["y"]
     np.testing.assert_allclose(moments.mean, draws["line"].mean(axis=(0, 1)))
     np.testing.assert_allclose(moments.sd**2, draws["line"].var(axis=(0, 1)) + 0.25)
     held_out = container(new | {"y": [3.0, -1.5]})
-    densities = np.exp(evaluation.log_likelihood(fit, held_out)["y"])
-    found = evaluation.log_predictive(fit, held_out).pointwise
+    densities = np.exp(evaluation.log_likelihood(fit, data=held_out)["y"])
+    found = evaluation.log_predictive(fit, data=held_out).pointwise
     assert_log_means(found, stats.norm.logpdf([3.0, -1.5], mean, sd), densities)
 
 
 def test_new_inputs_and_keys_compile_nothing_and_are_never_stale(fit, compiles):
     def predict(x, key, **outcome):
-        return evaluation.predict(fit, {"x": [x], "group": [1]} | outcome, key=key, num_draws=50)
+        return evaluation.predict(
+            fit, data={"x": [x], "group": [1]} | outcome, key=key, num_draws=50
+        )
 
     first = predict(1.0, 0)
     compiles.clear()
@@ -197,8 +201,8 @@ def test_new_inputs_and_keys_compile_nothing_and_are_never_stale(fit, compiles):
 def test_new_groups_need_a_redraw(fit):
     new = {"x": [0.0], "group": [4], "num_groups": 5}
     with pytest.raises(bj.ModelError, match=r"'effect' shape \(5,\).*\(3,\).*redraw='effect'"):
-        evaluation.predict(fit, new)
-    assert_moments(evaluation.predict(fit, new, redraw="effect")["y"], 0, np.sqrt(1.25))
+        evaluation.predict(fit, data=new)
+    assert_moments(evaluation.predict(fit, data=new, redraw="effect")["y"], 0, np.sqrt(1.25))
 
 
 @pytest.mark.parametrize(
@@ -214,7 +218,7 @@ def test_new_groups_need_a_redraw(fit):
 )
 def test_bad_new_inputs_are_refused(fit, new, message):
     with pytest.raises(bj.ModelError, match=message):
-        evaluation.predict(fit, new)
+        evaluation.predict(fit, data=new)
 
 
 def test_prior_predictions_take_the_shape_of_the_outcome(mean_fit):

@@ -57,12 +57,12 @@ def test_criteria_of_a_normal_mean_have_their_exact_values(exact_terms):
 
 def test_errors_of_given_predictions():
     predictions = [1, 0.5, 1.8, 1.5, 0.2]
-    assert evaluation.mse(Y, predictions) == pytest.approx(0.08)
-    assert evaluation.r2(list(Y), predictions) == pytest.approx(0.890710383)
+    assert evaluation.mse(predictions, data=Y) == pytest.approx(0.08)
+    assert evaluation.r2(predictions, data=list(Y)) == pytest.approx(0.890710383)
     with pytest.raises(bj.ModelError, match=r"\(5,\).*\(5, 1\)"):
-        evaluation.mse(Y, Y[:, None])
+        evaluation.mse(Y[:, None], data=Y)
     with pytest.raises(bj.ModelError, match="all equal"):
-        evaluation.r2([1, 1], [1, 2])
+        evaluation.r2([1, 2], data=[1, 1])
 
 
 @pytest.mark.parametrize("efficiency", [1.0, 0.3])

@@ -43,14 +43,14 @@ def test_root_finding_lands_on_the_jumps_of_a_discrete_cdf():
 def test_a_far_tail_does_not_saturate(sign):
     low, high = sorted([8 * sign, np.inf * sign])
     quantile = mc.quantile_from_cdf(ndtr, low, high, survival=lambda x: ndtr(-x))
-    draws = sign * mc.inverse_cdf(quantile, 5000)
+    draws = sign * mc.inverse_cdf(quantile, num_draws=5000)
     assert draws.min() > 8 and np.isfinite(draws).all() and len(set(draws)) == 5000
     assert_average(draws, stats.truncnorm(8, np.inf).mean())
 
 
 def test_a_tail_that_the_cdf_cannot_resolve_is_refused():
     with pytest.raises(bj.ModelError, match="survival"):
-        mc.inverse_cdf(mc.quantile_from_cdf(ndtr, low=8), 10)
+        mc.inverse_cdf(mc.quantile_from_cdf(ndtr, low=8), num_draws=10)
 
 
 def test_a_grid_takes_the_first_cell_past_the_draw():
@@ -71,19 +71,21 @@ def test_a_table_never_picks_a_zero():
 
 def test_a_large_table_is_drawn_in_proportion():
     probs = np.random.default_rng(0).uniform(0.5, 1, 10_001)
-    counts = np.bincount(mc.inverse_cdf(mc.quantile_from_table(probs), 500_000), minlength=10_001)
+    counts = np.bincount(
+        mc.inverse_cdf(mc.quantile_from_table(probs), num_draws=500_000), minlength=10_001
+    )
     assert stats.chisquare(counts, 500_000 * probs / probs.sum()).pvalue > FALSE_ALARM
 
 
 @pytest.mark.parametrize("quantile", [lambda u: -jnp.log1p(-u) / 2, dist.Exponential(2.0)])
 def test_a_quantile_function_gives_its_law(quantile):
-    draws = mc.inverse_cdf(quantile, 50_000, key=1)
+    draws = mc.inverse_cdf(quantile, num_draws=50_000, key=1)
     assert draws.dtype == np.float64
     assert stats.kstest(draws, stats.expon(scale=0.5).cdf).pvalue > FALSE_ALARM
 
 
 def test_twelve_uniforms_have_thinner_tails_than_a_normal():
-    draws = mc.sum_of_uniforms(1_000_000)
+    draws = mc.sum_of_uniforms(num_draws=1_000_000)
     for values, expected in ((draws, 0), (draws**2, 1), (draws**4, 2.9), (draws > 3, 0.0010070008)):
         assert_average(values, expected)
 
@@ -105,7 +107,7 @@ def test_ancestral_draws_have_the_compound_laws():
         x=lambda rate, centre: dist.Normal(centre, rate**-0.5),
         count=lambda rate: dist.Poisson(rate),
     )
-    draws = mc.ancestral(model, 20_001, data={"centre": 1.0})
+    draws = mc.ancestral(model, num_draws=20_001, data={"centre": 1.0})
     assert draws["x"].shape == (20_001,)
     assert stats.kstest(draws["x"], stats.t(6, 1, np.sqrt(2 / 3)).cdf).pvalue > FALSE_ALARM
     assert_average(draws["count"] == 2, 16 / 81)
@@ -137,7 +139,7 @@ def test_a_million_float32_weights_give_no_zero_and_no_overrun(scheme):
 
     def choose(logits):
         if scheme == "table":
-            return mc.inverse_cdf(mc.quantile_from_table(logits=logits), len(logits))
+            return mc.inverse_cdf(mc.quantile_from_table(logits=logits), num_draws=len(logits))
         return mc.resample(logits, resampling=scheme)
 
     chosen = np.asarray(jax.jit(choose)(log_weights))
@@ -157,7 +159,7 @@ def test_a_million_float32_weights_give_no_zero_and_no_overrun(scheme):
         (lambda: mc.quantile_from_grid([0, 0], [0, 2, 1]), "below the next edge"),
         (lambda: mc.quantile_from_grid([0, 0], [0, 1]), "one value for each cell"),
         (lambda: mc.quantile_from_cdf(ndtr, 1, 0), "low must be the smaller"),
-        (lambda: mc.inverse_cdf(ndtr, 10**12), "GiB"),
+        (lambda: mc.inverse_cdf(ndtr, num_draws=10**12), "GiB"),
     ],
 )
 def test_bad_input_is_named(call, message):

@@ -40,7 +40,7 @@ def assert_close(estimate, expected):
 
 
 def test_rejection_returns_exactly_n_draws_of_the_target(compiles):
-    sample = mc.rejection(mixture, WIDE, np.log(2), 30_001, data=SCALE)
+    sample = mc.rejection(mixture, WIDE, np.log(2), num_draws=30_001, data=SCALE)
     assert sample.draws.shape == (30_001,) and sample.converged
     assert stats.kstest(sample.draws, mixture_cdf).pvalue > FALSE_ALARM
     assert_rate(sample, 0.5)
@@ -49,28 +49,29 @@ def test_rejection_returns_exactly_n_draws_of_the_target(compiles):
     assert abs(sample.log_evidence) < Z_LIMIT * sample.log_evidence_se
     compiles.clear()
     with pytest.raises(bj.ModelError, match=r"envelope is broken.*0\.80"):
-        mc.rejection(mixture, WIDE, np.log(2), 30_001, data={"scale": 1.0})
+        mc.rejection(mixture, WIDE, np.log(2), num_draws=30_001, data={"scale": 1.0})
     assert not compiles
 
 
 def test_an_envelope_that_fails_only_where_no_proposal_falls_is_found():
     with pytest.raises(bj.ModelError, match="envelope is broken"):
-        mc.rejection(dist.Normal(0.0, 1.0), dist.Normal(0.0, 0.9), np.log(50), 10)
+        mc.rejection(dist.Normal(0.0, 1.0), dist.Normal(0.0, 0.9), np.log(50), num_draws=10)
 
 
 @pytest.mark.slow
 def test_a_low_rate_is_met_and_a_hopeless_one_refused_early():
     target = dist.Normal(0.0, 1.0).iid(100)
     assert_rate(
-        mc.rejection(target, dist.Normal(0.0, 1.1).iid(100), 100 * np.log(1.1), 10), 7.2565e-5
+        mc.rejection(target, dist.Normal(0.0, 1.1).iid(100), 100 * np.log(1.1), num_draws=10),
+        7.2565e-5,
     )
     with pytest.raises(bj.ModelError, match=r"hopeless: 0 of 1\d\d,\d\d\d proposals"):
-        mc.rejection(mixture, WIDE, 40.0, 10_000, data=SCALE)
+        mc.rejection(mixture, WIDE, 40.0, num_draws=10_000, data=SCALE)
 
 
 def test_rejection_under_vmap_marks_the_run_whose_envelope_broke():
     def sample(scale):
-        return mc.rejection(mixture, WIDE, np.log(2), 500, data={"scale": scale})
+        return mc.rejection(mixture, WIDE, np.log(2), num_draws=500, data={"scale": scale})
 
     both = jax.jit(jax.vmap(sample))(jnp.array([1.2, 1.0]))
     assert stats.kstest(np.asarray(both.draws[0]), mixture_cdf).pvalue > FALSE_ALARM
@@ -90,7 +91,7 @@ def test_rejection_from_the_prior_gives_the_posterior(as_model):
 
 def test_the_area_of_a_circle_and_its_standard_error():
     square = dist.Uniform(0.0, 1.0).iid(2)
-    estimate = mc.integrate(lambda x: 4 * (x @ x <= 1), square, 1_000_003)
+    estimate = mc.integrate(lambda x: 4 * (x @ x <= 1), square, num_draws=1_000_003)
     assert_close(estimate, np.pi)
     assert estimate.standard_error == pytest.approx(1.64218337e-3, rel=0.005)
 
@@ -106,7 +107,9 @@ def test_an_array_of_integrands_keeps_its_precision_far_from_zero():
 
 @pytest.mark.slow
 def test_integration_over_a_model_and_under_vmap():
-    assert_close(mc.integrate(lambda draw: (draw["y"] - 53) ** 2, normal_mean(), 20_000), 10_100)
+    assert_close(
+        mc.integrate(lambda draw: (draw["y"] - 53) ** 2, normal_mean(), num_draws=20_000), 10_100
+    )
     means = jnp.arange(3.0)
     assert_close(
         jax.vmap(lambda m: mc.integrate(jnp.square, dist.Normal(m, 1)))(means), means**2 + 1
@@ -128,7 +131,9 @@ def test_an_infinite_variance_is_reported():
 
 
 def test_importance_sampling_needs_no_normaliser():
-    sample = mc.importance(lambda x, data: mixture(x, data) - 5000, WIDE, 100_000, data=SCALE)
+    sample = mc.importance(
+        lambda x, data: mixture(x, data) - 5000, WIDE, num_draws=100_000, data=SCALE
+    )
     assert sample.ess / 100_000 == pytest.approx(0.743732937, abs=0.005) and sample.k_hat < 0
     assert abs(sample.log_evidence + 5000) < Z_LIMIT * sample.log_evidence_se
     estimate = sample.expectation(lambda x: jnp.stack([x, (x - 1.1) ** 2, x < 0]))
@@ -139,7 +144,7 @@ def test_importance_sampling_needs_no_normaliser():
 @pytest.mark.slow
 def test_the_errors_of_importance_sampling_match_its_spread_over_keys():
     def errors(key):
-        sample = mc.importance(mixture, WIDE, 1000, data=SCALE, key=key)
+        sample = mc.importance(mixture, WIDE, num_draws=1000, data=SCALE, key=key)
         mean = sample.expectation()
         return (
             mean.value - 1.1
