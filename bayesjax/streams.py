@@ -17,19 +17,28 @@ _GOLDEN = np.uint32(0x9E3779B9)
 # Shifts and multipliers: Wellons's `lowbias32`, and MurmurHash3's finaliser.
 _LOWBIAS = ((16, 0x7FEB352D), (15, 0x846CA68B))
 _MURMUR = ((16, 0x85EBCA6B), (13, 0xC2B2AE35))
-# Least-squares polynomials, highest power first. The first of a pair is for
-# (log2(1 + m) - m) / (m (1 - m)), and the second for √2 erfinv(t) / t in -log2(1 - t²) / 16 - 1.
+# √2 erfinv(t) / t in -log2(1 - t²): the numerator and denominator of a least-squares fit, highest
+# power first. They are right to 1.2e-7 for tails down to 2^-32, and to 1.5e-16 down to 2^-64.
 # fmt: off
-_FINE = (
-    (0.0088532543, -0.041319723, 0.093011865, -0.14602379, 0.1998764, -0.27842788, 0.44268746),
-    (0.17129194, 0.13773079, -0.59804172, -0.2846036, 0.76569027, 0.1491173, -0.32405846,
-     -0.1374576, 0.090733701, 0.097774665, -0.15780666, 0.26439409, -0.57373613, 2.3691613,
-     4.4753567),
-)
-_ROUGH = (
-    (-0.15638611, 0.42086454),
-    (-0.22779126, 0.17842856, 0.22376335, -0.2526071, 0.2216736, -0.55658235, 2.3729595, 4.4749233),
-)
+_RATIOS = {
+    32: (
+        (4.685775966e-06, 0.0002279549154, 0.003926440687, 0.04294368453, 0.3126528858,
+         1.253314218),
+        (1.618745935e-07, 3.900294378e-05, 0.0007473814492, 0.01565948529, 0.06799685185, 1.0),
+    ),
+    64: (
+        (2.367558067245233e-19, 1.7571608529334785e-16, 2.2428888490039154e-14,
+         8.671289555806029e-13, 3.689703704920047e-11, 1.1072372417124112e-09,
+         2.7394787850848026e-08, 5.621569754990035e-07, 9.436777609479682e-06,
+         0.00012836863092464056, 0.0014076650538874056, 0.012284866451727135, 0.08187669263182466,
+         0.39938791942993346, 1.2533141373155003),
+        (2.543144190439384e-21, 7.14324495512834e-18, 2.0508801235690737e-15,
+         1.324589057063772e-13, 4.701512849473899e-12, 1.9475351034535542e-10,
+         4.701381998151028e-09, 1.1749045282739572e-07, 2.050159609088223e-06,
+         3.2210177979957925e-05, 0.0004060990348563346, 0.003619695985890191, 0.03416980946680409,
+         0.1371999471590313, 1.0),
+    ),
+}
 # fmt: on
 
 
@@ -53,32 +62,37 @@ def fold(key: jax.Array, index: Any) -> jax.Array:
     return jax.random.wrap_key_data(jnp.stack(_folded_words(key, index)), impl="threefry2x32")
 
 
-def _bits(key: jax.Array, index: Any, shape: tuple[int, ...], start: int = 0) -> jax.Array:
+def _bits(key: jax.Array, index: Any, shape: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
+    """Two words for each entry. The pair is a bijection of the folded key."""
     first, second = _folded_words(key, index)
-    counter = (lax.iota(np.uint32, math.prod(shape)) + np.uint32(start)).reshape(shape)
-    return _mix(_mix(first + counter * _GOLDEN) + second)
+    counter = lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+    high = _mix(_mix(first + counter * _GOLDEN) + second)
+    return high, _mix(high + first)
 
 
 def uniform(key: jax.Array, index: Any, shape: tuple[int, ...], dtype: Any) -> jax.Array:
     """The `index`-th array of `key`, on a grid that is symmetric and strictly within (0, 1)."""
-    bits = _bits(key, index, shape)
+    high, low = _bits(key, index, shape)
     if np.dtype(dtype) != np.float64:
-        return (((bits >> 9).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-23).astype(dtype)
-    low = _bits(key, index, shape, start=2**31) >> 12
-    return bits.astype(dtype) * 2.0**-32 + (low.astype(dtype) + 0.5) * 2.0**-52
+        return (_centred(high >> 9, np.float32) * 2.0**-23).astype(dtype)
+    return high.astype(dtype) * 2.0**-32 + _centred(low >> 12, dtype) * 2.0**-52
 
 
 def normal(key: jax.Array, index: Any, shape: tuple[int, ...], dtype: Any) -> jax.Array:
     """The `index`-th array of standard normal numbers of `key`, exactly symmetric about zero.
 
-    In either width they are float32 numbers within ±6.4, with quantiles right to about 1e-5.
+    Each is a quantile, right to a few rounding errors, of 32 random bits in float32 and 63 in
+    float64. They reach ±6.3 and ±9.1.
     """
-    return _normal_from(_bits(key, index, shape), *_FINE).astype(dtype)
-
-
-def quick_normal(key: jax.Array, index: Any, shape: tuple[int, ...]) -> jax.Array:
-    """`normal` with quantiles right to 0.1%, for the steps of a walk, which need only symmetry."""
-    return _normal_from(_bits(key, index, shape), *_ROUGH)
+    high, low = _bits(key, index, shape)
+    if np.dtype(dtype) != np.float64:
+        tail = _centred(high >> 1, np.float32) * 2.0**-31
+    else:
+        whole = (high >> 1).astype(np.int32).astype(dtype)
+        tail = whole * 2.0**-31 + _centred(low >> 1, dtype) * 2.0**-62
+    depth = -_log2(tail * (2 - tail))
+    above, below = (_polynomial(part, depth) for part in _RATIOS[8 * tail.dtype.itemsize])
+    return (jnp.where(high & 1, tail - 1, 1 - tail) * above / below).astype(dtype)
 
 
 def stream_seed(first: jax.Array, second: jax.Array) -> jax.Array:
@@ -99,15 +113,20 @@ def uniform_stream(seed: jax.Array, index: jax.Array, dtype: np.dtype) -> jax.Ar
     return ((bits >> spare).astype(dtype) + 0.5) * 2.0 ** (spare - 32)
 
 
-def _normal_from(bits: jax.Array, of_mantissa: Any, of_depth: Any) -> jax.Array:
-    """By multiplications alone, since XLA often fails to vectorise a loop with a logarithm."""
-    tail = ((bits >> 1).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-31
-    # A float's bits are its logarithm, up to a smooth function of the mantissa.
-    word = lax.bitcast_convert_type(tail * (2 - tail), np.int32)
-    mantissa = (word & 0x7FFFFF).astype(np.float32) * 2.0**-23
-    depth = (0x3F800000 - word).astype(np.float32) * 2.0**-23
-    depth -= mantissa * (1 - mantissa) * _polynomial(of_mantissa, mantissa)
-    return jnp.where(bits & 1, tail - 1, 1 - tail) * _polynomial(of_depth, depth / 16 - 1)
+def _centred(bits: jax.Array, dtype: Any) -> jax.Array:
+    """At most 31 bits, plus a half. Signed integers convert to floats the quicker."""
+    return bits.astype(np.int32).astype(dtype) + 0.5
+
+
+def _log2(x: jax.Array) -> jax.Array:
+    """The exponent, plus a series in the mantissa. XLA's logarithm does not always vectorise."""
+    places, integer = np.finfo(x.dtype).nmant, np.dtype(f"i{x.dtype.itemsize}")
+    word, start = lax.bitcast_convert_type(x, integer), np.array(0.5**0.5, x.dtype).view(integer)
+    exponent = (word - start) >> places
+    mantissa = lax.bitcast_convert_type(word - (exponent << places), x.dtype)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    series = [2 / math.log(2) / (2 * k + 1) for k in reversed(range(places // 5))]
+    return exponent.astype(np.int32).astype(x.dtype) + ratio * _polynomial(series, ratio * ratio)
 
 
 def _polynomial(coefficients: Any, x: jax.Array) -> jax.Array:

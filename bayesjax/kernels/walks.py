@@ -61,7 +61,7 @@ class RandomWalk(Metropolis):
 
     def noise(self, state: State, key: jax.Array) -> Trial:
         shape = (count_coordinates(state.position),)
-        return self.trial(state, key, streams.quick_normal(key, 0, shape))
+        return self.trial(state, key, streams.normal(key, 0, shape, np.float32))
 
     def step(self, state: State, noise: Trial) -> State:
         dtype = state.log_density.dtype
@@ -88,7 +88,7 @@ class AxisWalk(RandomWalk):
     def noise(self, state: State, key: jax.Array) -> Trial:
         shape = (count_coordinates(state.position),)
         return Trial(
-            streams.quick_normal(key, 0, shape),
+            streams.normal(key, 0, shape, np.float32),
             streams.uniform(key, 1, shape, state.log_density.dtype),
             streams.fold(key, 2) if self.takes_key else None,
         )

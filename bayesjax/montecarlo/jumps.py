@@ -60,7 +60,7 @@ class Clusters:
     def sample(self, key: jax.Array) -> jax.Array:
         dtype, totals = self.means.dtype, jnp.cumsum(self.weights)
         cluster = jnp.sum(totals < streams.uniform(key, 2, (), dtype) * totals[-1])
-        offsets = self.factors @ laws.normal_noise(key, self.means.shape[1:], dtype)
+        offsets = self.factors @ streams.normal(key, 0, self.means.shape[1:], dtype)
         return (self.means + offsets)[cluster]
 
     def log_prob(self, x: jax.Array) -> jax.Array:

@@ -56,11 +56,6 @@ def count_numbers(example: PyTree) -> int:
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(example))
 
 
-def normal_noise(key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
-    turns = streams.uniform(key, 1, shape, np.float32).astype(dtype)
-    return box_muller(streams.uniform(key, 0, shape, dtype), turns)
-
-
 def box_muller(radii: jax.Array, turns: jax.Array) -> jax.Array:
     """A normal number from two uniform ones. A quarter turn more gives an independent one."""
     quarters = 1 - abs(4 * (turns - jnp.floor(turns)) - 2)
@@ -85,7 +80,7 @@ def draw_many(law: PyTree, key: jax.Array, count: int) -> PyTree:
             spread = jnp.where(member.high > member.low, member.high - member.low, np.nan)
             return member.low + spread * streams.uniform(key, 0, shape, dtype)
         if _takes_noise(member):
-            return _shaped(member, normal_noise(key, shape, dtype))
+            return _shaped(member, streams.normal(key, 0, shape, dtype))
         return member.sample(key, (count,))
 
     leaves, structure = jax.tree.flatten(law, is_leaf=is_distribution)
@@ -98,9 +93,7 @@ def noise_for(example: PyTree, key: jax.Array, count: int) -> list[tuple[jax.Arr
     """What `count` calls of `draw_one` need under `vmap`. The unused half is never computed."""
     noise = []
     for index, leaf in enumerate(jax.tree.leaves(example)):
-        normal = normal_noise(
-            streams.fold(key, 2 * index), (count, *leaf.shape), jnp.result_type(float)
-        )
+        normal = streams.normal(key, 2 * index, (count, *leaf.shape), jnp.result_type(float))
         noise.append((normal, many_keys(streams.fold(key, 2 * index + 1), count)))
     return noise
 

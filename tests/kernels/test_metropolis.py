@@ -104,8 +104,8 @@ def test_streams_are_normal_and_independent_across_keys_steps_and_coordinates():
     def noise(seed, step):
         key = streams.fold(jax.random.key(seed), step)
         uniform = streams.uniform(key, 1, (2,), np.float32)
-        quick, exact = streams.quick_normal(key, 0, (2,)), streams.normal(key, 2, (2,), np.float64)
-        return jnp.concat([quick, exact, jax.scipy.special.ndtri(uniform)])
+        narrow, wide = streams.normal(key, 0, (2,), np.float32), streams.normal(key, 2, (2,), float)
+        return jnp.concat([narrow, wide, jax.scipy.special.ndtri(uniform)])
 
     grid = jax.jit(jax.vmap(jax.vmap(noise, (None, 0)), (0, None)))(np.arange(500), np.arange(500))
     grid = np.asarray(grid)
@@ -115,14 +115,19 @@ def test_streams_are_normal_and_independent_across_keys_steps_and_coordinates():
     assert min(stats.kstest(column, "norm").pvalue for column in columns.T[:6]) > 1e-5
 
 
-def test_normals_are_close_to_the_true_quantiles_and_exactly_symmetric(monkeypatch):
-    tails = np.r_[:2000, np.geomspace(2000, 2**30, 5000), np.linspace(2**30, 2**31 - 1, 5000)]
-    tails = tails.astype(np.uint32)
-    monkeypatch.setattr(streams, "_bits", lambda *_: jnp.stack([2 * tails, 2 * tails + 1]))
-    both = jax.jit(lambda: (streams.normal(0, 0, (), float), streams.quick_normal(0, 0, ())))()
-    for (positive, negative), error in zip(both, (2e-5, 1e-3), strict=True):
-        np.testing.assert_array_equal(positive, -negative)
-        np.testing.assert_allclose(positive, stats.norm.isf((tails + 0.5) / 2**32), error, 1e-6)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_normals_are_the_true_quantiles_and_exactly_symmetric(dtype, monkeypatch, x64):
+    size = 31 if dtype == np.float32 else 62
+    cells = np.r_[:2000, np.geomspace(2000, 2**size, 9000)[:-1], np.arange(999) / 999 * 2**size]
+    whole, part = (x.astype(np.uint32) for x in np.divmod(cells.astype(int), 2 ** (size - 31)))
+    words = np.stack([2 * whole, 2 * whole + 1]), 2 * part
+    monkeypatch.setattr(streams, "_bits", lambda *_: jax.tree.map(jnp.asarray, words))
+    positive, negative = jax.jit(lambda: streams.normal(0, 0, (), dtype))()
+    np.testing.assert_array_equal(positive, -negative)
+    expected, error = stats.norm.isf((np.floor(cells) + 0.5) / 2 ** (size + 1)), np.finfo(dtype).eps
+    np.testing.assert_allclose(positive, expected, 8 * error, 2 * error)
+    assert positive.dtype == dtype
+    assert positive.max() > (6.3 if dtype == np.float32 else 9)
 
 
 def noisy_walk():

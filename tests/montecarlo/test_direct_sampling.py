@@ -11,7 +11,7 @@ from scipy import stats
 import bayesjax as bj
 from bayesjax import distributions as dist
 from bayesjax import montecarlo as mc
-from bayesjax.montecarlo import laws
+from bayesjax import streams
 from bayesjax.montecarlo.resampling import SCHEMES, Resampler
 
 FALSE_ALARM = 1e-5
@@ -91,7 +91,7 @@ def test_twelve_uniforms_have_thinner_tails_than_a_normal():
 
 
 def test_the_fast_normal_noise_is_normal_and_independent(x64):
-    draw = jax.jit(lambda key: laws.normal_noise(key, (500_000,), np.float64))
+    draw = jax.jit(lambda key: streams.normal(key, 0, (500_000,), np.float64))
     first, second = (np.asarray(draw(jax.random.key(seed))) for seed in range(2))
     assert stats.kstest(first, "norm").pvalue > FALSE_ALARM
     assert_average(first**4, 3)
