@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     ("errors", "cores", "extras", "streams", "trees"),
     ("arguments", "arrays"),
-    ("numerics", "distributions", "kernels", "diagnostics"),
+    ("numerics",),
+    ("distributions", "kernels", "diagnostics"),
     ("models", "adaptation", "exact"),
     ("adapters", "gibbs", "montecarlo", "approximate"),
     ("sampling",),

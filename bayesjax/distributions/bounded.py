@@ -87,8 +87,8 @@ class Lomax(Distribution):
         return self.scale * ops.expm1(-log_above / self.concentration)
 
 
-class Gamma(Distribution):
-    """The mean is concentration / rate."""
+class _GammaFamily(Distribution):
+    """A gamma variable or its reciprocal."""
 
     domains: ClassVar = {"concentration": POSITIVE, "rate": POSITIVE}
     _self_checking = ("rate",)
@@ -100,10 +100,17 @@ class Gamma(Distribution):
     def support(self) -> Constraint:
         return positive
 
+    def _normaliser(self) -> tuple[Array, Array]:
+        """The terms of the log density that hold no value."""
+        return ops.times(ops.log(self.rate), self.concentration), -ops.gammaln(self.concentration)
+
+
+class Gamma(_GammaFamily):
+    """The mean is concentration / rate."""
+
     def _log_density(self, value: Array) -> Array:
-        a, rate = self.concentration, self.rate
-        power = ops.times(a - 1, ops.log(value))
-        return ops.plus(ops.times(ops.log(rate), a), -ops.gammaln(a), power, -rate * value)
+        power = ops.times(self.concentration - 1, ops.log(value))
+        return ops.plus(*self._normaliser(), power, -self.rate * value)
 
     def _draw(self, key: jax.Array, shape: Shape) -> jax.Array:
         return gamma(key, self.concentration, shape, self._dtype, rate=self.rate)
@@ -123,23 +130,12 @@ class Gamma(Distribution):
         return tails.invert_smaller_tail(inverses, (a,), log_below, log_above) / self.rate
 
 
-class InverseGamma(Distribution):
+class InverseGamma(_GammaFamily):
     """1 / Gamma(concentration, rate). The mean is rate / (concentration - 1)."""
 
-    domains: ClassVar = Gamma.domains
-    _self_checking = ("rate",)
-
-    def __init__(self, concentration: Any, rate: Any = 1.0) -> None:
-        super().__init__(concentration=concentration, rate=rate)
-
-    @property
-    def support(self) -> Constraint:
-        return positive
-
     def _log_density(self, value: Array) -> Array:
-        a, rate = self.concentration, self.rate
-        power = (-1 - a) * ops.log(value)
-        return ops.plus(ops.times(ops.log(rate), a), -ops.gammaln(a), power, -rate / value)
+        power = (-1 - self.concentration) * ops.log(value)
+        return ops.plus(*self._normaliser(), power, -self.rate / value)
 
     def _draw(self, key: jax.Array, shape: Shape) -> jax.Array:
         logs = log_gamma(key, self.concentration, shape, self._dtype)

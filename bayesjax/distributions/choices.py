@@ -16,6 +16,7 @@ from bayesjax.distributions.parameters import COUNT, LOGITS, PROBABILITIES, WHOL
 from bayesjax.distributions.scalar_sets import Constraint, Integers
 from bayesjax.distributions.tails import Tails
 from bayesjax.distributions.uniform_draws import open_uniform
+from bayesjax.numerics.logs import log_sum
 
 # XLA does not vectorise over a last axis this short, so such categories are taken one by one.
 _FEW_CATEGORIES = 8
@@ -65,7 +66,7 @@ class Categories(Distribution):
         given = self.parameters
         if "probs" in given:
             return ops.safe_log(given["probs"])
-        return given["logits"] - ops.log_sum_exp(given["logits"])[..., None]
+        return given["logits"] - log_sum(given["logits"])[..., None]
 
     @property
     def num_categories(self) -> int:

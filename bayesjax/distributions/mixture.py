@@ -20,6 +20,7 @@ from bayesjax.distributions.shaped_sets import CountVectors
 from bayesjax.distributions.tails import Tails
 from bayesjax.distributions.uniform_draws import split
 from bayesjax.errors import ModelError
+from bayesjax.numerics.logs import log_sum
 
 # XLA does not vectorise over a last axis this short, so such components are taken one by one.
 _FEW_COMPONENTS = 4
@@ -77,7 +78,7 @@ class Mixture(Distribution):
         """The probability of each component given `value`, along a last axis."""
         value = self._value(value)
         terms = self._each(lambda part, x: part.log_prob(x), value) + self.label.logits
-        return ops.exp(terms - ops.log_sum_exp(terms)[..., None])
+        return ops.exp(terms - log_sum(terms)[..., None])
 
     @property
     def _is_list(self) -> bool:
@@ -143,8 +144,8 @@ class Mixture(Distribution):
         if self._is_list or (self._can_pick and count <= _FEW_COMPONENTS):
             parts = self.components if self._is_list else map(self._pick, range(count))
             terms = [density(part, value) + log_weights[..., k] for k, part in enumerate(parts)]
-            return self.label._void_invalid(ops.log_sum_exp_of(terms))
-        return self.label._void_invalid(ops.log_sum_exp(self._each(density, value) + log_weights))
+            return self.label._void_invalid(ops.log_sum_of(terms))
+        return self.label._void_invalid(log_sum(self._each(density, value) + log_weights))
 
     def _draw(self, key: jax.Array, shape: Shape) -> jax.Array:
         label_key, *keys = split(key, 1 + len(self._groups))
@@ -174,7 +175,7 @@ class Mixture(Distribution):
 
     def _log_tails(self, value: Array) -> Tails:
         below, above = (
-            ops.log_sum_exp(self._each(tail, value) + self.label.logits)
+            log_sum(self._each(tail, value) + self.label.logits)
             for tail in (Distribution.log_cdf, Distribution.log_survival)
         )
         return below, above

@@ -127,16 +127,8 @@ def log_complement(log_p: Array) -> Array:
     return where(is_small, small, safe_log(-expm1(log_p)))
 
 
-def log_sum_exp(terms: Array) -> Array:
-    """Over the last axis."""
-    xp = namespace_of(terms)
-    top = xp.max(held_fixed(terms), axis=-1)
-    top = where(isfinite(top), top, 0.0)
-    return safe_log(xp.sum(exp(terms - top[..., None]), axis=-1)) + top
-
-
-def log_sum_exp_of(terms: list[Array]) -> Array:
-    """Over a few separate arrays, entry by entry."""
+def log_sum_of(terms: list[Array]) -> Array:
+    """log Σ exp over a few separate arrays, entry by entry."""
     top = functools.reduce(maximum, map(held_fixed, terms))
     top = where(isfinite(top), top, 0.0)
     return safe_log(plus(*(exp(term - top) for term in terms))) + top

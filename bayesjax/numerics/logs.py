@@ -1,6 +1,8 @@
 """Log-space arithmetic, in NumPy or JAX, whose derivatives stay finite at probability zero."""
 
-from bayesjax.arrays import Array, namespace
+from jax import lax
+
+from bayesjax.arrays import Array, is_tracer, namespace
 
 
 def safe_log(x: Array) -> Array:
@@ -15,8 +17,10 @@ def or_zero(log_x: Array) -> Array:
 
 
 def log_sum(log_x: Array, axis: int | tuple[int, ...] | None = -1) -> Array:
+    """log Σ exp. The shift cancels, so no derivative passes through it."""
     xp = namespace(log_x)
-    shift = or_zero(log_x.max(axis, keepdims=True))
+    top = (lax.stop_gradient(log_x) if is_tracer(log_x) else log_x).max(axis, keepdims=True)
+    shift = xp.where(xp.isfinite(top), top, 0)
     return safe_log(xp.exp(log_x - shift).sum(axis)) + shift.squeeze(axis)
 
 
