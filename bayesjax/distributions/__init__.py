@@ -33,6 +33,7 @@ from bayesjax.distributions.location_scale import (
 from bayesjax.distributions.mixture import Mixture
 from bayesjax.distributions.proportions import Dirichlet, DirichletMultinomial, Multinomial
 from bayesjax.distributions.restricted import Ordered, Truncated
+from bayesjax.distributions.transformed import Transformed
 
 __all__ = [
     "Bernoulli",
@@ -67,6 +68,7 @@ __all__ = [
     "Ordered",
     "Poisson",
     "StudentT",
+    "Transformed",
     "Truncated",
     "Uniform",
 ]

@@ -42,8 +42,8 @@ class Truncated(Distribution):
         require_distribution("Truncated's base", base)._require_scalar("a truncated form")
         bounds = {"low": low, "high": high}
         super().__init__(base=base, **{k: v for k, v in bounds.items() if v is not None})
-        if not is_traced(self):
-            has_mass = np.isfinite(self._log_mass())
+        if not is_traced(self) and not is_traced(log_mass := self._log_mass()):
+            has_mass = np.isfinite(log_mass)
             wanted = "positive. Move low and high to where the base has mass"
             require(f"The mass of a truncated {type(base).__name__}", 0.0, has_mass, wanted)
 

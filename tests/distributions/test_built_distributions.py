@@ -1,13 +1,15 @@
-"""Mixtures, truncation, ordering, compounds and LKJ."""
+"""Mixtures, truncation, ordering, changes of variables, compounds and LKJ."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from checks import Z_LIMIT
+from checks import Z_LIMIT, assert_moments
 from distribution_cases import FALSE_ALARM, fit_to_law
 from numpy.testing import assert_allclose
 from scipy import stats
 
+import bayesjax as bj
 from bayesjax import constraints
 from bayesjax import distributions as dist
 
@@ -168,3 +170,50 @@ def test_the_lkj_density_is_that_of_its_partial_correlations():
     )
     # Uniform over 3 x 3 correlation matrices, whose volume is π² / 2.
     assert_allclose(dist.LKJCholesky(3).log_prob(np.eye(3)), -np.log(np.pi**2 / 2))
+
+
+@pytest.mark.parametrize(
+    ("base", "forward", "inverse", "reference"),
+    [
+        (dist.Normal(0, 0.5), jnp.exp, jnp.log, stats.lognorm(0.5)),
+        (dist.Uniform(), lambda z: -jnp.log(z), lambda y: jnp.exp(-y), stats.expon()),
+    ],
+    ids=["rising", "falling"],
+)
+def test_a_monotone_map_gives_the_known_law(base, forward, inverse, reference, x64):
+    law, x = dist.Transformed(base, forward, inverse), np.array([-1, 0.1, 1, 20])
+    assert (law.support.low, law.support.high) == (0, np.inf)
+    found = jax.jit(lambda: (law.log_prob(x), law.log_survival(x), law.icdf(reference.cdf(x[1:3]))))
+    expected = reference.logpdf(x), reference.logsf(x), x[1:3]
+    assert_allclose(np.concat(found()), np.concat(expected), rtol=1e-9)
+    assert fit_to_law(law.sample(0, 20_000), reference) > FALSE_ALARM
+
+
+def test_a_map_may_use_the_parameters_of_a_model():
+    def log_normal(mu):
+        maps = lambda z: jnp.exp(z + mu), lambda y: jnp.log(y) - mu  # noqa: E731
+        return dist.Transformed(dist.Normal(), *maps, support=constraints.positive)
+
+    model = bj.Model(
+        mu=lambda: dist.Truncated(dist.Transformed(dist.Normal(), jnp.negative, jnp.negative), -9),
+        latent=log_normal,
+        y=log_normal,
+    )
+    draws = bj.sample(model, data={"y": np.exp([1.0, 2.0, 3.0])}).draws
+    assert_moments(draws["mu"], 1.5, 0.5)
+    assert_moments(np.log(draws["latent"]) - draws["mu"], 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((dist.Poisson(1), jnp.exp, jnp.log), "continuous"),
+        ((dist.Normal(), jnp.exp, None), "inverse is None"),
+        ((dist.Normal(), jnp.log, jnp.exp), "strictly monotone"),
+        ((dist.Normal(), jnp.square, jnp.sqrt), "strictly monotone"),
+        ((dist.Exponential(), lambda z: z / (1 + z), lambda y: y / (1 - y)), "support="),
+    ],
+)
+def test_a_map_that_cannot_serve_is_refused(arguments, message):
+    with pytest.raises(bj.ModelError, match=message):
+        dist.Transformed(*arguments)
