@@ -5,9 +5,9 @@ from typing import Any
 
 import pymc
 import pytensor
-from pymc.distributions.transforms import _default_transform
 from pymc.initial_point import make_initial_point_expression, make_initial_point_fn
 from pymc.pytensorf import rewrite_pregrad
+from pymc.util import UNSET
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
@@ -100,7 +100,14 @@ def _keeps_support(rv: Any, transform: Any) -> bool:
     def describe(one: Any) -> tuple:
         return type(one), getattr(getattr(one, "args_fn", None), "__code__", None)
 
-    return transform is None or describe(transform) == describe(_default_transform(rv.owner.op, rv))
+    return transform is None or describe(transform) == describe(_default_transform(rv))
+
+
+def _default_transform(rv: Any) -> Any:
+    """A model keeps no record of it, so the variable is shown to an empty one."""
+    empty = pymc.Model(model=None)
+    empty.create_value_var(rv, default_transform=UNSET, transform=UNSET)
+    return empty.rvs_to_transforms[rv]
 
 
 def _require_supported(model: Any) -> None:
