@@ -112,11 +112,8 @@ def label(value):
 
 
 def log_density(reference, x):
-    return (
-        reference.logpmf(x)
-        if hasattr(reference, "logpmf") and is_count(reference)
-        else reference.logpdf(x)
-    )
+    with np.errstate(divide="ignore"):  # older SciPy warns of a mass of zero
+        return reference.logpmf(x) if is_count(reference) else reference.logpdf(x)
 
 
 def is_count(reference):
