@@ -1,6 +1,5 @@
 """Direct sampling: by inverting a CDF, and variable by variable from a model."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -37,10 +36,9 @@ def inverse_cdf(quantile: Any, *, num_draws: int = 1000, key: Any = 0) -> Array:
     return stage.run(_invert_each, lifted, Sizes((count,)), words)
 
 
-def sum_of_uniforms(*, num_draws: int = 1000, key: Any = 0, num_terms: int = 12) -> Array:
-    """Standardised sums of uniform numbers: nearly normal, but bounded and with thin tails."""
-    sizes = Sizes((_count_draws(num_draws), whole_number("num_terms", num_terms, 1)))
-    return evaluate(_add_uniforms, sizes, key_argument(key))
+def sum_of_uniforms(*, num_draws: int = 1000, key: Any = 0) -> Array:
+    """Sums of twelve uniform numbers, less 6: nearly normal, but bounded and with thin tails."""
+    return evaluate(_add_uniforms, Sizes((_count_draws(num_draws),)), key_argument(key))
 
 
 def ancestral(
@@ -95,11 +93,8 @@ def _invert_each(quantile: Callable[..., Any], sizes: Sizes, words: jax.Array) -
 
 
 def _add_uniforms(sizes: Sizes, words: jax.Array) -> jax.Array:
-    count, terms = sizes
-    total = lax.fori_loop(
-        0, terms, lambda term, total: total + _uniforms((count,), words, term), jnp.zeros(count)
-    )
-    return (total - terms / 2) * math.sqrt(12 / terms)
+    start = jnp.full(tuple(sizes), -6.0, float)
+    return lax.fori_loop(0, 12, lambda term, total: total + _uniforms(sizes, words, term), start)
 
 
 def _simulate(simulate: Callable[..., Any], sizes: Sizes, words: jax.Array) -> Any:
