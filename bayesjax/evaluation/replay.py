@@ -1,14 +1,15 @@
 """A Model run forward once for each draw, with some values kept and the others drawn."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bayesjax import streams
 from bayesjax.arguments import key_words
 from bayesjax.distributions.base import Distribution
 from bayesjax.errors import ModelError
@@ -41,29 +42,32 @@ class Replay:
     drawn: Collection[str] = field(default_factory=frozenset)
     key: Any = 0
 
-    def stream(self, reader: Reader) -> Stream:
+    def stream(self, reader: Reader, name: Hashable = None) -> Stream:
         """The named results of `reader` at each draw, in the order of the model."""
         order = list(self.target.source.variables)
-        return Stream.of_function(self.function(reader), self.points(), order)
+        return Stream.of_function(self.function(reader, name), self.points(), order)
 
-    def function(self, reader: Reader) -> Lifted:
-        """`reader` as a function of one of `points`."""
+    def function(self, reader: Reader, name: Hashable = None) -> Lifted:
+        """`reader` as a function of one of `points`. `name` is as for `Target.lift`."""
         shapes = {name: x.shape[len(self.leading) :] for name, x in self.kept.items()}
         ends = np.cumsum([math.prod(shape) for shape in shapes.values()], dtype=int).tolist()
         words = np.array(key_words(self.key))[-2:]
 
-        def at_draw(data: Any, point: jax.Array) -> Any:
+        def at_draw(data: Any, words: jax.Array, point: jax.Array) -> Any:
             *pieces, index = jnp.split(point, ends)
             kept = {n: x.reshape(shapes[n]) for n, x in zip(shapes, pieces, strict=True)}
 
             def key_for(node: Node) -> jax.Array:
-                key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
-                own = jax.random.fold_in(key, node.position)
-                return jax.random.fold_in(own, index[0].astype(np.uint32))
+                key = jax.random.wrap_key_data(words, impl="threefry2x32")
+                return streams.fold(streams.fold(key, node.position), index[0])
 
             return jax.tree.map(jnp.asarray, reader(data, *self._walk(data, kept, key_for)))
 
-        return self.target.lift(at_draw, np.zeros(max(ends, default=0) + 1, self.target.dtype))
+        point = np.zeros(max(ends, default=0) + 1, self.target.dtype)
+        name = name and (name, tuple(shapes.items()), frozenset(self.drawn))
+        function = self.target.lift(at_draw, words, point, name=name)
+        inputs = jax.tree.structure((point,))
+        return replace(function, constants=(*function.constants, words), inputs=inputs)
 
     def points(self) -> np.ndarray:
         """The kept values of each draw in one vector, which ends with the number of the draw."""
@@ -73,22 +77,26 @@ class Replay:
         return rows.reshape(*self.leading, rows.shape[-1])
 
     def values(self, names: Iterable[str]) -> Stream:
-        return self.stream(lambda data, values, _: {name: values[name] for name in names})
+        names = tuple(names)
+        return self.stream(lambda data, values, _: {n: values[n] for n in names}, ("values", names))
 
     def terms(self, names: Iterable[str]) -> Stream:
         """The log densities of the data's values of `names`, with zeros where they are masked."""
+        names = tuple(names)
         return self.stream(
-            lambda data, _, laws: {n: observations.observed_terms(laws[n], data[n]) for n in names}
+            lambda data, _, laws: {n: observations.observed_terms(laws[n], data[n]) for n in names},
+            ("observed terms", names),
         )
 
     def moments(self, names: Iterable[str], moment: str) -> Stream:
         """The "mean" or "variance" of each variable given its parents."""
-        sites = sites_of(self.target, "This")
+        sites, names = sites_of(self.target, "This"), tuple(names)
         return self.stream(
             lambda data, _, laws: {
                 name: jnp.broadcast_to(getattr(laws[name], moment), sites[name].shape)
                 for name in names
-            }
+            },
+            (moment, names),
         )
 
     def _walk(self, data: Any, kept: dict[str, Any], key_for: Callable) -> tuple[dict, dict]:

@@ -23,7 +23,7 @@ class Pools:
 
     def __init__(self, structure: Structure) -> None:
         self._structure = structure
-        self._variables = {
+        self.variables = {
             site.name: variable.name
             for site in structure.joint.sites
             if site.observed and not site.block and (variable := self._variable_of(site))
@@ -37,14 +37,16 @@ class Pools:
             point = Point.at(joint, data, x)
             return total([term for name in names for term in self._terms(point, name)], x)
 
-        return target.lift(function, target.points[0])
+        return target.lift(
+            function, target.points[0], name=("terms", *names, *self.variables.items())
+        )
 
     def squared_errors(self, point: Point, reader: str) -> jax.Array | None:
         """Their sum, for a pooled normal site whose entries share a scale."""
         law = point.distributions[reader]
-        if reader not in self._variables or type(law) is not dist.Normal or np.size(law.scale) > 1:
+        if reader not in self.variables or type(law) is not dist.Normal or np.size(law.scale) > 1:
             return None
-        name = self._variables[reader]
+        name = self.variables[reader]
         precision, weighted_sum = statistics.of_mean(point, name, reader, scale=1.0)
         # Measured from the best fit, no large squares cancel.
         best = jnp.where(precision > 0, weighted_sum / precision, 0)
@@ -52,9 +54,9 @@ class Pools:
         return jnp.sum(least**2) + jnp.sum(precision * (point.value(name) - best) ** 2)
 
     def _terms(self, point: Point, reader: str) -> list[jax.Array]:
-        if reader not in self._variables:
+        if reader not in self.variables:
             return point.terms(reader)
-        law, name = point.distributions[reader], self._variables[reader]
+        law, name = point.distributions[reader], self.variables[reader]
         if type(law) is dist.Poisson:
             count, exposure = statistics.of_rate(point, name, reader, 1.0)
             rate = point.value(name)

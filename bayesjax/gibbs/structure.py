@@ -21,7 +21,8 @@ class Structure:
         self.sampled = [site for site in target.sites if size_of(site)]
         free = {p.name: np.zeros(p.free_shape) for p in target.layout.parameters}
         natural = {p.name: np.zeros(p.shape) for p in target.layout.parameters}
-        self._dependence = Dependence(target.lift(self._everything, free, natural))
+        everything = target.lift(self._everything, free, natural, name="structure")
+        self._dependence = Dependence(everything)
         self._free, self._natural = self._dependence.arguments
         self._found: dict[tuple[int, ...], Any] = {}
 

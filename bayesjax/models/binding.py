@@ -1,6 +1,7 @@
 """From a Model and its data to a Target, or to one for each data set of a batch."""
 
 import dataclasses
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from bayesjax.models.observations import Masked, gaps_name, read_data, require_m
 from bayesjax.models.precision import computing_in
 from bayesjax.models.program import Trace
 from bayesjax.models.sites import ModelJoint
+from bayesjax.models.sketches import take_sketch
 from bayesjax.models.survey import Survey
 from bayesjax.models.survey_runs import SurveyRuns
 from bayesjax.models.target import Target, assemble_target
@@ -102,12 +104,17 @@ class _Binding:
     def trace(self, index: int) -> _Group:
         numbers = self.data.select(index) if self.batched else self.data
         masks = {name: x[index] if self.batched else x for name, x in self.masks.items()}
+        sketch = take_sketch(self.model, numbers, self.dtype)
         survey = Survey(self.model.nodes, masks, self.argument)
-        runs = SurveyRuns(survey, numbers, self.chosen, self.dtype, self.model)
+        runs = SurveyRuns(survey, numbers, self.chosen, self.dtype, self.model, sketch)
+        survey = runs.survey
+        if sketch is None and runs.trace.concrete:
+            # Only the survey finds which data must be concrete.
+            sketch = take_sketch(self.model, numbers, self.dtype)
         for name in self.chosen:
             if name in survey.sites and survey.sites[name].observed:
                 raise ModelError(f"`{self.argument}` names '{name}', which is observed. Remove it.")
-        joint = _joint(self.model, survey, runs.verifiable())
+        joint = _joint(self.model, survey, runs.verifiable(), sketch)
         points = np.zeros((1, joint.layout.dimension))
         target = assemble_target(
             joint, points, numbers, self.dtype, self.gradient, source=self.model
@@ -151,7 +158,7 @@ def _target_or_error(target: Target, fault: str | None, may_have_gaps: bool) -> 
     return batches.refuse_if_nan(target) if gaps else target
 
 
-def _joint(model: Any, survey: Survey, verified: set[str]) -> ModelJoint:
+def _joint(model: Any, survey: Survey, verified: set[str], sketch: Hashable) -> ModelJoint:
     sampled = [survey.sites[name] for name in model.variables if survey.sites[name].block]
     if not sampled:
         raise ModelError(
@@ -165,7 +172,7 @@ def _joint(model: Any, survey: Survey, verified: set[str]) -> ModelJoint:
         dataclasses.replace(site, slice=slices[site.block]) if site.block else site
         for site in survey.sites.values()
     ]
-    return ModelJoint(model, layout, sites, verified, survey.is_drawable)
+    return ModelJoint(model, layout, sites, verified, survey.is_drawable, sketch)
 
 
 def _require_observations(target: Target, frame: Any) -> None:

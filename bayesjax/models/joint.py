@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -38,6 +38,7 @@ class Joint:
         discrete: The names of the blocks of `x` that hold whole numbers.
         has_prior: Whether `terms` tells the prior from the likelihood.
         draw_prior: `(data, key) -> x`, or None if the prior cannot be drawn from.
+        sketch: Equal for joints whose code computes alike, or None if that is unknown.
         dims, coords: The model's own names for the axes of its variables, and labels for those.
     """
 
@@ -49,6 +50,7 @@ class Joint:
     sites: tuple[Any, ...] = ()
     has_prior = True
     draw_prior: Callable[[Any, jax.Array], jax.Array] | None = None
+    sketch: Hashable = None
     dims: Mapping[str, Any] = {}
     coords: Mapping[str, Any] = {}
 
@@ -67,6 +69,10 @@ class Joint:
     def blame(self, target: Any, x: np.ndarray) -> str | None:
         """Which term is not finite at `x`, if the front end can tell."""
         return None
+
+    def is_as_sketched(self, numbers: Any, dtype: np.dtype) -> bool:
+        """Whether the user's code, traced afresh, is sure to compute what it did."""
+        return False
 
     def log_density(self, data: Any, x: jax.Array) -> jax.Array:
         return self.parts(data, x)[0]

@@ -82,6 +82,7 @@ class Trace:
     concrete: frozenset = frozenset()  # the data that were fixed, not traced
     width: Any = None  # the float width that it was traced at
     whole: Any = None  # the Trace that this one was cut from
+    notes: Any = None  # what the function found out while it was traced
 
 
 _programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()

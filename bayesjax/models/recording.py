@@ -14,7 +14,7 @@ from bayesjax.models.lifted import Lifted
 from bayesjax.models.precision import computing_in
 
 _ENTRIES_PER_CHUNK = 2**21
-_MOST_COMPILED_ROWS = 256
+_MOST_COMPILED_ROWS = 1024
 # XLA fuses most intermediate arrays away, so its chunks can be this much longer.
 _FUSION = 8
 # Past this many entries in all, XLA's fused loops repay their compile.

@@ -1,6 +1,6 @@
 """A Model whose data are known, as a function of the unconstrained vector."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -18,6 +18,7 @@ from bayesjax.models.joint import Joint, Terms, total
 from bayesjax.models.layout import Layout
 from bayesjax.models.observations import Masked, as_argument, gaps_name
 from bayesjax.models.recording import map_points
+from bayesjax.models.sketches import take_sketch
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,20 @@ class ModelJoint(Joint):
     """The `joint` of a Model's Target. Its methods are for use inside `target.lift`."""
 
     def __init__(
-        self, model: Any, layout: Layout, sites: list[Site], verified: set[str], drawable: bool
+        self,
+        model: Any,
+        layout: Layout,
+        sites: list[Site],
+        verified: set[str],
+        drawable: bool,
+        sketch: Hashable,
     ) -> None:
         self.code, self.nodes = model, model.nodes
         self.layout, self.sites = layout, tuple(sites)
         self.site = {site.name: site for site in sites}
         self._verified = verified  # observations that are known to lie in the support
+        self._of_model = sketch
+        self.sketch = sketch and (sketch, frozenset(verified), *(s.num_imputed for s in sites))
         varying: set[str] = set()
         for site in sites:
             if site.block or not varying.isdisjoint(site.parents):
@@ -118,6 +127,9 @@ class ModelJoint(Joint):
 
     def as_given(self, data: Any) -> Any:
         return {name: x.to_numpy() if isinstance(x, Masked) else x for name, x in data.items()}
+
+    def is_as_sketched(self, numbers: Any, dtype: np.dtype) -> bool:
+        return bool(self.sketch) and self._of_model == take_sketch(self.code, numbers, dtype)
 
     def blame(self, target: Any, x: np.ndarray) -> str | None:
         found = checks.Checks()

@@ -1,5 +1,7 @@
 """Running a Model's survey in NumPy, over data sets and chains: the starts, and what is wrong."""
 
+from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -8,12 +10,14 @@ import numpy as np
 from bayesjax.models.checks import first_faults
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.data import Data
+from bayesjax.models.fingerprints import describe_array
 from bayesjax.models.host import shared, tape_of
 from bayesjax.models.indices import index_faults, matching_key
 from bayesjax.models.layout import Layout
 from bayesjax.models.lifted import Lifted
 from bayesjax.models.precision import cast_data, computing_in
-from bayesjax.models.program import trace_program
+from bayesjax.models.program import Trace, trace_program
+from bayesjax.models.sketches import trace_once
 from bayesjax.models.survey import Survey
 from bayesjax.models.tracing import trace_with_data
 
@@ -24,11 +28,27 @@ class SurveyRuns:
     """`survey`, traced on one data set. `chosen` are starting values, with an axis for chains."""
 
     def __init__(
-        self, survey: Survey, numbers: Data, chosen: dict[str, Any], dtype: np.dtype, code: Any
+        self,
+        survey: Survey,
+        numbers: Data,
+        chosen: dict[str, Any],
+        dtype: np.dtype,
+        code: Any,
+        sketch: Hashable,
     ) -> None:
         example = ({name: values[0] for name, values in chosen.items()}, 0.0, False)
-        self.survey, self._numbers, self._dtype = survey, numbers, dtype
-        self.trace = trace_with_data(trace_program, survey, numbers, example, dtype, code=code)
+
+        def trace() -> Trace:
+            made = trace_with_data(trace_program, survey, numbers, example, dtype, code=code)
+            # What is kept must not hold on to the user's functions.
+            del survey.nodes, survey.masks
+            return replace(made, notes=survey)
+
+        shapes = tuple((name, values.shape[1:], values.dtype) for name, values in chosen.items())
+        name = "survey", survey.argument, shapes, *map(describe_array, survey.masks.values())
+        self.trace = trace_once(sketch, name, numbers, trace)
+        self.survey: Survey = self.trace.notes
+        self._numbers, self._dtype = numbers, dtype
         self._tape = tape_of(self.trace.program)
         self._chosen = [values.astype(self.trace.width) for values in jax.tree.leaves(chosen)]
         self._positions = self._unflatten(range(self.trace.outputs.num_leaves))

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -26,6 +26,7 @@ from bayesjax.models.layout import Layout, lay_out
 from bayesjax.models.lifted import Lifted
 from bayesjax.models.program import Trace, select_outputs, trace_program
 from bayesjax.models.recording import map_points
+from bayesjax.models.sketches import trace_once
 from bayesjax.models.tracing import trace_with_data
 
 
@@ -162,14 +163,26 @@ class Target:
             return None
         return self.lift(self.joint.draw_prior, jax.eval_shape(jax.random.key, 0))
 
-    def lift(self, function: Callable, *examples: Any) -> Lifted:
-        """`function(data, *args)` as a pytree function of arguments shaped like `examples`."""
+    def lift(self, function: Callable, *examples: Any, name: Hashable = None) -> Lifted:
+        """`function(data, *args)` as a pytree function of arguments shaped like `examples`.
+
+        With a `name`, the trace is shared by the models that have this one's sketch. The name must
+        then tell apart all else that the function reads, and the shapes of `examples`.
+        """
         method = functools.partial(trace_program, rules=self.trace.rules)
-        trace = self._trace(method, lambda data, args: function(data, *args), examples)
+        trace = trace_once(
+            self.joint.sketch,
+            name and (name, self.trace.rules),
+            self.numbers,
+            lambda: self._trace(method, lambda data, args: function(data, *args), examples),
+            lambda: self.joint.is_as_sketched(self.numbers, self.dtype),
+        )
         return self._lifted(trace, trace.constants, examples)
 
     def require_unchanged(self) -> None:
         """Raise if the model would now compute something else. `lift` runs its code afresh."""
+        if self.joint.is_as_sketched(self.numbers, self.dtype):
+            return
         now = self._trace(trace_value, self.joint.parts, self.points[0])
         if _summarise(now) != _summarise(self.trace):
             raise ModelError(
@@ -295,8 +308,13 @@ def assemble_target(
     method = trace_value_and_grad if gradient else trace_value
     paths = [parameter.path for parameter in joint.layout.parameters]
     with precision.computing_in(dtype):
-        trace = trace_with_data(
-            method, joint.parts, numbers, points[0], dtype, code=joint.code, parameters=paths
+        trace = trace_once(
+            joint.sketch,
+            ("parts", gradient),
+            numbers,
+            lambda: trace_with_data(
+                method, joint.parts, numbers, points[0], dtype, code=joint.code, parameters=paths
+            ),
         )
         constants = tuple(jax.device_put(trace.constants))
     return Target(

@@ -102,7 +102,7 @@ class _Tracing:
         try:
             return trace(self._call, traced, self.x)
         except Exception as error:
-            _drop_locals(error)
+            drop_locals(error)
             if isinstance(error, ModelError) or is_width_clash(error):
                 raise
             return error
@@ -161,7 +161,7 @@ def _progress(error: Any) -> tuple[int, int]:
     return position, next(lines, 0)
 
 
-def _drop_locals(error: Exception) -> None:
+def drop_locals(error: Exception) -> None:
     """Free the failed trace, whose views of the user's arrays would spoil the next one."""
     cause: BaseException | None = error
     while cause is not None:
