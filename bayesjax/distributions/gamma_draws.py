@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from bayesjax.arrays import Array
-from bayesjax.distributions import ops
+from bayesjax.distributions import ops, series
 from bayesjax.distributions.ops import Shape
 from bayesjax.distributions.uniform_draws import open_uniform, until_accepted
 
@@ -55,7 +55,7 @@ def _factors(
     raised = _draw(key, jnp.where(a < 1, a + 1, a), shape)
 
     def log_factor() -> jax.Array:
-        return jnp.log(open_uniform(key, shape, a.dtype)) * jnp.where(a < 1, 1 / a, 0)
+        return series.log(open_uniform(key, shape, a.dtype)) * jnp.where(a < 1, 1 / a, 0)
 
     if math.prod(shape) < _WORTH_A_BRANCH:
         return raised, log_factor()
@@ -64,15 +64,18 @@ def _factors(
 
 def _draw(key: jax.Array, a: jax.Array, shape: Shape) -> jax.Array:
     valid = lax.stop_gradient(jnp.where(a >= 1, a, np.nan))
-    return _reparameterised(until_accepted(key, _propose, (valid - 1 / 3,), shape), a)
+    return _reparameterised(until_accepted(key, _propose, (valid - 1 / 3,), shape, 3), a)
 
 
-def _propose(u: jax.Array, v: jax.Array, centre: jax.Array) -> tuple[jax.Array, jax.Array]:
-    z = math.sqrt(2) * lax.erf_inv(2 * u - 1)
-    step = z * lax.rsqrt(9 * centre)
+def _propose(
+    radii: jax.Array, turns: jax.Array, levels: jax.Array, centre: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    z = series.box_muller(radii, turns)
+    step = series.apart(z * series.apart(1 / jnp.sqrt(9 * centre)))
     # Both terms are written in `step`, since they cancel for a large concentration.
-    log_ratio = z * z / 2 + centre * (3 * jnp.log1p(step) - step * (3 + step * (3 + step)))
-    return centre * (1 + step) ** 3, (step <= -1) | (v > jnp.exp(log_ratio))
+    rest = 3 * series.apart(series.log1p(step)) - step * (3 + step * (3 + step))
+    is_rejected = series.apart(series.log(levels)) > z * z / 2 + centre * rest
+    return centre * (1 + step) ** 3, (step <= -1) | is_rejected
 
 
 @jax.custom_jvp

@@ -34,21 +34,25 @@ def split(key: jax.Array, count: int = 2) -> list[jax.Array]:
 
 
 def until_accepted(
-    key: jax.Array, propose: Callable, parameters: tuple[jax.Array, ...], shape: Shape
+    key: jax.Array,
+    propose: Callable,
+    parameters: tuple[jax.Array, ...],
+    shape: Shape,
+    count: int = 2,
 ) -> jax.Array:
-    """Rejection sampling. `propose(u, v, *parameters)` gives proposals, and which are rejected.
+    """Rejection sampling. `propose(*uniforms, *parameters)` gives proposals, and which fail.
 
-    `u` and `v` are uniform, and independent of `open_uniform` with the same key. A NaN proposal
+    The `count` uniform arrays are independent of `open_uniform` with the same key. A NaN proposal
     must not be rejected, and one of -inf must be, or the loop might never end.
     """
     size, dtype = math.prod(shape), parameters[0].dtype
     if size > 2 * _LEAST_LANES:
-        return _in_lanes(key, propose, parameters, shape)
+        return _in_lanes(key, propose, parameters, shape, count)
 
     def attempt(state: tuple) -> tuple:
         trip, values = state
-        u, v = (streams.uniform(key, 2 * trip + k, shape, dtype) for k in (1, 2))
-        proposal, rejected = propose(u, v, *parameters)
+        uniforms = (streams.uniform(key, count * trip + k + 1, shape, dtype) for k in range(count))
+        proposal, rejected = propose(*uniforms, *parameters)
         return trip + 1, jnp.where((values == -np.inf) & ~rejected, proposal, values)
 
     # -inf marks a draw as pending. XLA would compute each proposal again for an array of flags.
@@ -57,7 +61,7 @@ def until_accepted(
 
 
 def _in_lanes(
-    key: jax.Array, propose: Callable, parameters: tuple[jax.Array, ...], shape: Shape
+    key: jax.Array, propose: Callable, parameters: tuple[jax.Array, ...], shape: Shape, count: int
 ) -> jax.Array:
     """Each lane works through its own share of the draws, so none waits on another's rejection."""
     size, dtype = math.prod(shape), parameters[0].dtype
@@ -68,9 +72,11 @@ def _in_lanes(
 
     def attempt(state: tuple) -> tuple:
         trip, values, places = state
-        u, v = (streams.uniform(key, 2 * trip + k, (lanes,), dtype) for k in (1, 2))
+        uniforms = (
+            streams.uniform(key, count * trip + k + 1, (lanes,), dtype) for k in range(count)
+        )
         current = (x.at[places].get(mode="clip") if x.ndim else x for x in flat)
-        proposal, rejected = propose(u, v, *current)
+        proposal, rejected = propose(*uniforms, *current)
         values = values.at[places].set(proposal, mode="drop", unique_indices=True)
         return trip + 1, values, jnp.where(rejected, places, places + lanes)
 

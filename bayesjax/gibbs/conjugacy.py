@@ -1,4 +1,4 @@
-"""Finding the variables whose full conditional has a closed form, and drawing from it."""
+"""Finding the variables whose full conditional has a closed form, and working it out."""
 
 import functools
 import operator
@@ -10,26 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax import distributions as dist
-from bayesjax import kernels
-from bayesjax.distributions.scalar_sets import Constraint, real
+from bayesjax.distributions.scalar_sets import real
 from bayesjax.exact import conjugate
 from bayesjax.gibbs import statistics
 from bayesjax.gibbs.dependence import Reach
 from bayesjax.gibbs.lookups import with_late_lookups
 from bayesjax.gibbs.point import Point
 from bayesjax.gibbs.pooling import Pools
+from bayesjax.gibbs.posterior_draws import PosteriorDraw
 from bayesjax.gibbs.structure import Structure, entries_of, size_of
-from bayesjax.kernels.base import pytree_dataclass, static
-from bayesjax.kernels.blocks import Block
-from bayesjax.models.lifted import Lifted
+from bayesjax.kernels.blocks import Block, block_fields
 from bayesjax.models.sites import Site
 
 # A joint draw of coefficients holds their design matrix and factorises their precision.
 MAX_COEFFICIENTS, _MAX_DESIGN_ENTRIES = 500, 2**25
 # Separate normal variables that share observations are drawn together up to this size.
 MAX_JOINED = 64
-# Draws keep this factor away from the ends of the floats, so that their logs lead back to them.
-_MARGIN = 2.0**24
 
 _NAMES: dict[Any, str] = {
     dist.Beta: "beta",
@@ -56,24 +52,6 @@ class Conjugate(NamedTuple):
         return f"conjugate {_NAMES[self.sites[0].family]}{together}"
 
 
-@pytree_dataclass
-class PosteriorDraw:
-    """Free values from a full conditional."""
-
-    posterior: Lifted
-    constraint: Constraint = static()
-    places: tuple[tuple[int, int], ...] = static()
-
-    def __call__(self, key: jax.Array, x: jax.Array) -> jax.Array:
-        value = self.posterior(x).sample(key)
-        if self.constraint.low == 0:
-            limits = np.finfo(x.dtype)
-            value = jnp.clip(value, limits.tiny * _MARGIN, limits.max / _MARGIN)
-        free = self.constraint.unconstrain(value).ravel()
-        old = jnp.concat([x[start:stop] for start, stop in self.places])
-        return jnp.where(jnp.isfinite(free), free, old)
-
-
 def find_conjugates(structure: Structure) -> list[Conjugate]:
     """The variables for which conjugacy is proved, parents first."""
     found: list[Conjugate] = []
@@ -92,14 +70,16 @@ def find_conjugates(structure: Structure) -> list[Conjugate]:
 
 def conjugate_block(structure: Structure, pools: Pools, found: Conjugate) -> Block:
     target, sites = structure.target, found.sites
+    powers = tuple((reader, reach.form.power) for reader, reach in found.links.items())
+    names = tuple(site.name for site in sites)
     posterior = target.lift(
         lambda data, x: _posterior(Point.at(structure.joint, data, x), pools, found),
         target.points[0],
+        name=("posterior", names, powers, found.is_joint, *pools.variables.items()),
     )
-    places = tuple((site.slice.start, site.slice.stop) for site in sites)
-    where = sites[0].slice if len(sites) == 1 else np.concat([np.arange(*p) for p in places])
-    draw = PosteriorDraw(with_late_lookups(posterior), sites[0].constraint or real, places)
-    return kernels.conditional(where, draw, name=sites[0].name)
+    where = sites[0].slice if len(sites) == 1 else np.r_[*(site.slice for site in sites)]
+    constraint = sites[0].constraint or real
+    return PosteriorDraw(*block_fields(where, names[0]), with_late_lookups(posterior), constraint)
 
 
 def _is_normal(site: Site) -> bool:

@@ -1,7 +1,9 @@
-"""Rewriting `log(scale[label])` as `log(scale)[label]`, and short lookups as selections.
+"""Rewriting `log(scale[label])` as `log(scale)[label]`, short lookups as selections, and the logs
+and powers of an exponential as arithmetic on its exponent.
 
-XLA does neither, and would compute a logarithm for every observation in a loop that it cannot
-vectorise. Values stay the same. Derivatives may not, where an entry that nothing reads is invalid.
+XLA does none of it, and would compute a logarithm for every observation in a loop that it cannot
+vectorise. Values stay the same to rounding. Derivatives may not, where an entry that nothing reads
+is invalid.
 """
 
 import functools
@@ -46,6 +48,12 @@ class _Repeated:
     array: jax.Array
 
 
+@dataclass(frozen=True, eq=False)
+class _Exponential:
+    log: jax.Array
+    array: jax.Array
+
+
 def with_late_lookups(function: Lifted) -> Lifted:
     """An equal function, for use without derivatives."""
     program = function.program
@@ -65,7 +73,7 @@ def with_late_lookups(function: Lifted) -> Lifted:
 
 
 def _array(value: Any) -> Any:
-    return value.array if isinstance(value, _Lookup | _Repeated) else value
+    return value.array if isinstance(value, _Lookup | _Repeated | _Exponential) else value
 
 
 def _run(nested: Any, inputs: list[Any]) -> list[Any]:
@@ -89,6 +97,11 @@ def _apply(equation: Equation, operands: list[Any]) -> list[Any]:
     if name in ELEMENTWISE and (result := _on_tables(equation, operands)):
         return [result]
     arrays = list(map(_array, operands))
+    if name == "log" and isinstance(operands[0], _Exponential):
+        return [operands[0].log]
+    if name == "pow" and isinstance(operands[0], _Exponential):
+        log = operands[0].log * jnp.asarray(arrays[1], arrays[0].dtype)
+        return [_Exponential(log, jnp.exp(log))]
     if name == "gather" and _is_by_entry(equation) and params["mode"].name != "FILL_OR_DROP":
         return [_Lookup(jnp.asarray(arrays[0]), jnp.asarray(arrays[1])[..., 0])]
     if name == "scatter-add" and _is_by_entry(equation) and len(arrays[0]) <= _MAX_SELECTED:
@@ -97,6 +110,8 @@ def _apply(equation: Equation, operands: list[Any]) -> list[Any]:
         is_due = index == jnp.arange(len(into), dtype=index.dtype)[:, None]
         return [into + jnp.where(is_due, amounts, 0).sum(axis=1, dtype=into.dtype)]
     results = run_equation(equation, arrays)
+    if name == "exp":
+        return [_Exponential(jnp.asarray(arrays[0]), results[0])]
     if name == "broadcast_in_dim" and not np.ndim(arrays[0]):
         return [_Repeated(arrays[0], results[0])]
     return results
@@ -120,8 +135,8 @@ def _on_tables(equation: Equation, operands: list[Any]) -> _Lookup | None:
             tables.append(x.table)
         elif isinstance(x, _Repeated):
             tables.append(lax.broadcast(x.scalar, first.table.shape))
-        elif isinstance(x, _Lookup) or np.ndim(x):
+        elif isinstance(x, _Lookup) or np.ndim(_array(x)):
             return None
         else:
-            tables.append(x)
+            tables.append(_array(x))
     return _Lookup(equation.primitive.bind(*tables, **equation.params), first.index)

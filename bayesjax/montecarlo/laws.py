@@ -16,11 +16,6 @@ from bayesjax.arrays import PyTree
 from bayesjax.distributions import Distribution, MultivariateNormal, Normal, Uniform
 from bayesjax.errors import ModelError
 
-# Taylor's series of sin(πx/2), highest power first: within 1e-13 on [-1, 1].
-_SINE = [(-1) ** k * (math.pi / 2) ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(9)][
-    ::-1
-]
-
 
 def is_distribution(node: Any) -> bool:
     return isinstance(node, Distribution)
@@ -54,20 +49,6 @@ def example_of(law: PyTree) -> PyTree:
 
 def count_numbers(example: PyTree) -> int:
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(example))
-
-
-def box_muller(radii: jax.Array, turns: jax.Array) -> jax.Array:
-    """A normal number from two uniform ones. A quarter turn more gives an independent one."""
-    quarters = 1 - abs(4 * (turns - jnp.floor(turns)) - 2)
-    return jnp.sqrt(-2 * jnp.log(radii)) * _sine(quarters)
-
-
-def _sine(quarters: jax.Array) -> jax.Array:
-    """Of an angle from -1 to 1 quarter turns. XLA's own calls a scalar library on the CPU."""
-    series, square = jnp.zeros_like(quarters), quarters * quarters
-    for coefficient in _SINE:
-        series = series * square + coefficient
-    return quarters * series
 
 
 def draw_many(law: PyTree, key: jax.Array, count: int) -> PyTree:
