@@ -17,7 +17,8 @@ def rhat(x: PyTree, method: str = "rank") -> PyTree:
     """The potential scale reduction: near 1 when chains agree, NaN for constant or NaN draws.
 
     `method` is "rank" (split, rank-normalised and folded; Vehtari et al., 2021), "split"
-    (halved chains, as they are) or "classic" (whole chains, of which it needs two).
+    (halved chains, as they are), "classic" (whole chains, of which it needs two) or "pooled"
+    (classic, with the variance between c chains scaled by (c + 1) / c).
     """
     statistic, min_chains = _method(method, "rhat")
     return map_draws(statistic, x, "rhat", min_chains=min_chains)
@@ -87,6 +88,11 @@ def _classic(rows: Array) -> Array:
     return scale_reduction(rescale(rows)[0])
 
 
+def _pooled(rows: Array) -> Array:
+    """The extra term is the variance of the pooled mean."""
+    return (_classic(rows) ** 2 + variance_ratio(rescale(rows)[0]) / rows.shape[1]) ** 0.5
+
+
 def nested_scale_reduction(rows: Array, num_superchains: int) -> Array:
     count, chains, draws = rows.shape
     if chains % num_superchains or chains * draws < 2 * num_superchains:
@@ -106,6 +112,7 @@ def _method(name: str, caller: str) -> tuple[Statistic, int]:
         "rank": (_rank, 1),
         "split": (lambda rows: _classic(split_chains(rows)), 1),
         "classic": (_classic, 2),
+        "pooled": (_pooled, 2),
     }
     if not isinstance(name, str) or name not in methods:
         raise ModelError(f"{caller}: method is {name!r}. Choose from {', '.join(methods)}.")

@@ -41,11 +41,43 @@ ADVICE = {
     ),
 }
 
+_STUCK = (
+    "If these are the labels of a mixture, the chains have numbered its components differently: "
+    "tell those apart by their priors, dist.Ordered or `init`. Otherwise sum the discrete "
+    "variables out, as dist.Mixture does, or use bj.smc."
+)
+# Where some variables are discrete, HMC's settings and tempering are no remedy.
+_DISCRETE_ADVICE = {
+    Finding.FROZEN_CHAIN: (
+        "The chains are stuck on different values of {names}, and cannot weigh them. " + _STUCK
+    ),
+    Finding.SEPARATE: (
+        "The chains settled in different places for {names} (R-hat {rhat:.2f}; chain {chain} is "
+        "furthest out), and these draws do not weigh them rightly. " + _STUCK
+    ),
+    Finding.DISAGREE: (
+        "The chains disagree about {names} (R-hat {rhat:.3f}, ESS {ess:.0f}; chain {chain} is "
+        "furthest out). Raise num_draws or thin, or sum the discrete variables out."
+    ),
+    Finding.FEW_DRAWS: (
+        "There are too few effective draws of {names} (ESS {ess:.0f} and R-hat {rhat:.3f}; aim "
+        f"for over {MIN_ESS} and under {MAX_RHAT}). Raise num_draws or thin, or sum the discrete "
+        "variables out."
+    ),
+}
+
 
 def mixing_problems(
-    mixing: Mixing, positions: np.ndarray, label: Callable[[int], str]
+    mixing: Mixing,
+    positions: np.ndarray,
+    label: Callable[[int], str],
+    is_whole: np.ndarray | None = None,
 ) -> Iterator[Problem]:
-    """One problem for each kind of finding, with the figures of its worst parameter."""
+    """One problem for each kind of finding, with the figures of its worst parameter.
+
+    `is_whole` marks the discrete scalars, for which the remedies differ.
+    """
+    has_discrete = is_whole is not None and bool(is_whole[positions].any())
     for finding, advice in ADVICE.items():
         chosen = positions[mixing.finding[positions] == finding]
         if not len(chosen):
@@ -55,6 +87,8 @@ def mixing_problems(
         names = ", ".join(label(position) for position in chosen[:MAX_NAMES])
         if len(chosen) > MAX_NAMES:
             names += f" and {len(chosen) - MAX_NAMES:,} more"
+        if has_discrete and (finding != Finding.FROZEN_CHAIN or is_whole[chosen[0]]):  # type: ignore[index]
+            advice = _DISCRETE_ADVICE.get(finding, advice)
         worst = Mixing(*(column[chosen[0]] for column in mixing))
         yield Problem(
             advice.format(names=names, rhat=worst.rhat, ess=worst.ess, chain=int(worst.odd_chain))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bayesjax.diagnostics.blocks import map_on_host
+from bayesjax.diagnostics.blocks import map_scalars
 from bayesjax.diagnostics.mixing import critical_score
 from bayesjax.diagnostics.ranks import Ranking
 
@@ -30,7 +30,7 @@ def gathering(
     marked = onsets[:: 1 + len(onsets) // _NUM_MARKED]
     reference = np.arange(0, diverging.size, 1 + diverging.size // _NUM_REFERENCE)
     chosen = np.unravel_index(np.concat([marked, reference]), diverging.shape)
-    scores = map_on_host(
+    scores = map_scalars(
         lambda rows: Ranking(rows).scores()[:, 0, : len(marked)].mean(axis=-1),
         [x[chosen][None] for x in arrays],
     )

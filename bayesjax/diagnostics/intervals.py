@@ -1,4 +1,4 @@
-"""Quantiles and credible intervals, pooled over chains."""
+"""Quantiles, modes and credible intervals, pooled over chains."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesjax.arrays import Array, PyTree, namespace
-from bayesjax.diagnostics.arrays import pool
+from bayesjax.diagnostics.arrays import pool, running_max
 from bayesjax.diagnostics.inputs import as_probabilities, map_draws
 
 
@@ -33,6 +33,15 @@ def hdi(x: PyTree, prob: float = 0.95) -> PyTree:
     return map_draws(lambda rows: _shortest_interval(sort_draws(rows), mass), x, "hdi", 1)
 
 
+def mode(x: PyTree) -> PyTree:
+    """The most probable value of each parameter's marginal.
+
+    Of whole numbers it is the commonest, and the least of any that tie. Of other draws it is the
+    half-sample mode, found by keeping the shortest half over and over, which needs no bandwidth.
+    """
+    return map_draws(lambda rows: _mode(sort_draws(rows)), x, "mode", 1)
+
+
 def sort_draws(rows: Array) -> Array:
     return namespace(rows).sort(pool(rows), axis=-1)
 
@@ -53,6 +62,19 @@ def _shortest_interval(ordered: Array, mass: float) -> Array:
     start = xp.argmin(ordered[:, span:] - ordered[:, : size - span], axis=-1)
     ends = xp.take_along_axis(ordered, xp.stack([start, start + span], axis=-1), axis=-1)
     return _spread_nan(ends, ordered)
+
+
+def _mode(ordered: Array) -> Array:
+    xp, half = namespace(ordered), ordered
+    while half.shape[1] > 2:
+        kept = half.shape[1] // 2 + 1
+        start = xp.argmin(half[:, kept - 1 :] - half[:, : 1 - kept], axis=-1, keepdims=True)
+        half = xp.take_along_axis(half, start + xp.arange(kept), axis=-1)
+    places = xp.arange(ordered.shape[1])
+    repeats = places - running_max(places * (ordered != xp.roll(ordered, 1, axis=-1)))
+    commonest = xp.take_along_axis(ordered, repeats.argmax(axis=-1, keepdims=True), axis=-1)
+    is_whole = (ordered == xp.round(ordered)).all(axis=-1)
+    return _spread_nan(xp.where(is_whole, commonest[:, 0], half.mean(axis=-1)), ordered)
 
 
 def _spread_nan(values: Array, ordered: Array) -> Array:

@@ -13,9 +13,11 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+from jax.sharding import Mesh
 
+from bayesjax.arrays import Array, namespace
 from bayesjax.diagnostics.agreement import variance_ratio
-from bayesjax.diagnostics.blocks import map_on_host
+from bayesjax.diagnostics.blocks import map_scalars
 from bayesjax.diagnostics.precision import effective_size
 from bayesjax.diagnostics.ranked import RankedDraws
 
@@ -54,16 +56,9 @@ class Mixing(NamedTuple):
     odd_chain: np.ndarray  # the frozen one, or the furthest from the rest
 
 
-def assess_mixing(arrays: Sequence[np.ndarray], num_judged: int) -> Mixing:
+def assess_mixing(arrays: Sequence[np.ndarray], num_judged: int, mesh: Mesh | None) -> Mixing:
     """Assess every scalar of `arrays`."""
-
-    def assess(rows: np.ndarray) -> np.ndarray:
-        ranked = RankedDraws(rows)
-        ess = np.minimum(ranked.ess_bulk, ranked.ess_tail)
-        finding, odd_chain = _classify(rows, ranked, ess, num_judged)
-        return np.column_stack([finding, ranked.rhat, ess, odd_chain])
-
-    return Mixing(*map_on_host(assess, arrays).T)
+    return Mixing(*map_scalars(_assess, arrays, num_judged, mesh=mesh).T)
 
 
 def critical_score(num_tests: int) -> float:
@@ -72,13 +67,14 @@ def critical_score(num_tests: int) -> float:
 
 
 def exceeds_chance(
-    ratio: np.ndarray, freedom_above: float, freedom_below: float | np.ndarray, num_tests: int
-) -> np.ndarray:
+    ratio: Array, freedom_above: float, freedom_below: float | Array, num_tests: int
+) -> Array:
     """An F test of a ratio of variances, with Paulson's normal approximation."""
-    root, noise_above, noise_below = np.cbrt(ratio), 2 / 9 / freedom_above, 2 / 9 / freedom_below
+    xp = namespace(ratio)
+    root, noise_above, noise_below = xp.cbrt(ratio), 2 / 9 / freedom_above, 2 / 9 / freedom_below
     excess = root * (1 - noise_below) - (1 - noise_above)
-    limit = critical_score(num_tests) * np.sqrt(noise_above + root**2 * noise_below)
-    return (excess > limit) | np.isposinf(ratio)
+    limit = critical_score(num_tests) * xp.sqrt(noise_above + root**2 * noise_below)
+    return (excess > limit) | xp.isposinf(ratio)
 
 
 def ess_limit(num_judged: int) -> float:
@@ -86,76 +82,85 @@ def ess_limit(num_judged: int) -> float:
     return MIN_ESS * float(np.exp(-ESS_NOISE * (critical_score(num_judged) - critical_score(1))))
 
 
-def _classify(
-    rows: np.ndarray, ranked: RankedDraws, ess: np.ndarray, num_judged: int
-) -> tuple[np.ndarray, np.ndarray]:
-    offsets = np.maximum(_chain_offsets(ranked.scores), _chain_offsets(ranked.folded_scores))
+def overruled_by_values(finding: Array, ordered: Array) -> Array:
+    """Draws that are constant or not finite say more than their mixing does."""
+    xp, lowest, highest = namespace(ordered), ordered[:, 0], ordered[:, -1]
+    finding = xp.where(lowest == highest, Finding.CONSTANT, finding)
+    return xp.where(xp.isfinite(lowest) & xp.isfinite(highest), finding, Finding.NOT_FINITE)
+
+
+def _assess(rows: Array, num_judged: int) -> Array:
+    """The columns of `Mixing`."""
+    xp, ranked = namespace(rows), RankedDraws(rows)
+    ess = xp.minimum(ranked.ess_bulk, ranked.ess_tail)
+    offsets = xp.maximum(_chain_offsets(ranked.scores), _chain_offsets(ranked.folded_scores))
     passes = (ranked.rhat < MAX_RHAT) & (ess > MIN_ESS) & (offsets.max(axis=-1) < MAX_CHAIN_OFFSET)
-    finding = np.full(len(rows), Finding.MIXED)
-    if not passes.all():
+    finding = xp.full(len(rows), Finding.MIXED)
+    if xp is not np:  # a compiled program cannot pick out the misses
+        finding = xp.where(passes, finding, _second_look(ranked, slice(None), num_judged))
+    elif not passes.all():
         finding[~passes] = _second_look(ranked, ~passes, num_judged)
     is_frozen = _frozen_chains(rows, ranked.ordered)
-    lowest, highest = ranked.ordered[:, 0], ranked.ordered[:, -1]
-    finding[is_frozen.any(axis=-1)] = Finding.FROZEN_CHAIN
-    finding[lowest == highest] = Finding.CONSTANT
-    finding[~(np.isfinite(lowest) & np.isfinite(highest))] = Finding.NOT_FINITE
-    return finding, np.where(is_frozen, np.inf, offsets).argmax(axis=-1)
+    finding = xp.where(is_frozen.any(axis=-1), Finding.FROZEN_CHAIN, finding)
+    odd_chain = xp.where(is_frozen, xp.inf, offsets).argmax(axis=-1)
+    return xp.column_stack(
+        [overruled_by_values(finding, ranked.ordered), ranked.rhat, ess, odd_chain]
+    )
 
 
-def _second_look(ranked: RankedDraws, chosen: np.ndarray, num_judged: int) -> np.ndarray:
+def _second_look(ranked: RankedDraws, chosen: np.ndarray | slice, num_judged: int) -> Array:
+    xp = namespace(ranked.scores)
     series = [x[chosen] for x in (ranked.scores, ranked.folded_scores, *ranked.tails)]
     sizes = [effective_size(x, between_chains=False) for x in series]
-    least = np.min([sizes[0], *sizes[2:]], axis=0)
-    is_enough = least > ess_limit(num_judged)
-    differ = np.any(
+    is_enough = xp.stack([sizes[0], *sizes[2:]]).min(axis=0) > ess_limit(num_judged)
+    differ = xp.stack(
         [_chains_differ(x, size, num_judged) for x, size in zip(series, sizes, strict=True)]
-        + [_one_chain_differs(series[k], sizes[k], num_judged) for k in (0, 1)],
-        axis=0,
-    )
+        + [_one_chain_differs(series[k], sizes[k], num_judged) for k in (0, 1)]
+    ).any(axis=0)
     is_far = ~(ranked.rhat[chosen] < MAX_EXCUSED_RHAT)
     each_mixes = sizes[0] > MIXED_CHAIN_ESS * series[0].shape[1]
-    return np.select(
+    return xp.select(
         [differ & is_far & each_mixes, differ, is_far | ~is_enough],
         [Finding.SEPARATE, Finding.DISAGREE, Finding.FEW_DRAWS],
         Finding.MIXED,
     )
 
 
-def _chains_differ(halves: np.ndarray, size: np.ndarray, num_judged: int) -> np.ndarray:
+def _chains_differ(halves: Array, size: Array, num_judged: int) -> Array:
     """An F test of the half chains' means."""
     expected = _variance_of_mean(halves, size)
     # The ESS has one degree of freedom per five effective draws, and a bias in short chains that
     # does not average out over many of them.
-    freedom = 1 / (5 / size + (0.1 + np.minimum(expected, 0.1)) ** 2 / 2)
+    freedom = 1 / (5 / size + (0.1 + namespace(size).minimum(expected, 0.1)) ** 2 / 2)
     ratio = variance_ratio(halves) / expected
     return exceeds_chance(ratio, halves.shape[1] - 1, freedom, num_judged)
 
 
-def _one_chain_differs(halves: np.ndarray, size: np.ndarray, num_judged: int) -> np.ndarray:
-    error = np.sqrt(_variance_of_mean(halves, size) / 2)
+def _one_chain_differs(halves: Array, size: Array, num_judged: int) -> Array:
+    error = (_variance_of_mean(halves, size) / 2) ** 0.5
     limit = OFFSET_SLACK * critical_score(halves.shape[1] * num_judged) * error
-    return _chain_offsets(halves).max(axis=-1) > np.maximum(limit, MAX_CHAIN_OFFSET)
+    return _chain_offsets(halves).max(axis=-1) > namespace(size).maximum(limit, MAX_CHAIN_OFFSET)
 
 
-def _variance_of_mean(halves: np.ndarray, size: np.ndarray) -> np.ndarray:
+def _variance_of_mean(halves: Array, size: Array) -> Array:
     """For one of the half chains that share an ESS of `size`, in units of the draws' variance."""
     _, chains, draws = halves.shape
     # Antithetic draws get no credit: in a short chain they cancel less than their ESS suggests.
-    naive = np.maximum(chains / size, 1 / draws)
+    naive = namespace(size).maximum(chains / size, 1 / draws)
     # Centring a chain on its own mean hides some autocorrelation, the more the shorter it is.
     return naive * (1 + 6 * naive)
 
 
-def _chain_offsets(halves: np.ndarray) -> np.ndarray:
+def _chain_offsets(halves: Array) -> Array:
     """The distance of each whole chain's mean from the overall mean."""
     means = halves.reshape(len(halves), halves.shape[1] // 2, -1).mean(axis=-1)
-    return np.abs(means - means.mean(axis=-1, keepdims=True))
+    return abs(means - means.mean(axis=-1, keepdims=True))
 
 
-def _frozen_chains(rows: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+def _frozen_chains(rows: Array, ordered: Array) -> Array:
     """Constant chains, unless the parameter is discrete and some other chain moves."""
     is_still = (rows == rows[..., :1]).all(axis=-1)
-    if not is_still.any():
+    if namespace(rows) is np and not is_still.any():
         return is_still
-    is_continuous = np.mean(ordered[:, 1:] != ordered[:, :-1], axis=-1) > 0.05
+    is_continuous = (ordered[:, 1:] != ordered[:, :-1]).mean(axis=-1) > 0.05
     return is_still & (is_continuous | is_still.all(axis=-1))[:, None]

@@ -61,14 +61,24 @@ def _sorted_scores(ordered: Array) -> Array:
     positions = xp.arange(size, dtype=xp.int32)
     first = running_max(is_boundary[:, :-1] * positions)
     last_from_end = running_max(is_boundary[:, :0:-1] * positions)[:, ::-1]
-    # The copy keeps the cached table out of JAX traces, which would pin its precision.
-    table = xp.asarray(_score_table(size).astype(ordered.dtype))
-    return xp.take(table, first + (size - 1 - last_from_end))
+    places = first + (size - 1 - last_from_end)
+    if xp is np:
+        return np.take(_score_table(size).astype(ordered.dtype, copy=False), places)
+    from jax.scipy.special import ndtri
+
+    # A table would be compiled into the program, and be twice the size of a parameter's draws.
+    nearer = xp.minimum(places, 2 * (size - 1) - places).astype(ordered.dtype)
+    return xp.sign(size - 1 - places) * ndtri(_blom_probability(nearer, size))
+
+
+def _blom_probability(place: Array, size: int) -> Array:
+    """Places 0, 1, 2, ... stand for ranks 1, 1.5, 2, ..."""
+    return (place / 2 + 1 - 3 / 8) / (size + 1 / 4)
 
 
 @lru_cache(maxsize=4)
 def _score_table(size: int) -> np.ndarray:
     """Blom's scores for ranks 1, 1.5, ..., size; scipy.special is too slow to import."""
-    probabilities = (np.arange(size - 1) / 2 + 1 - 3 / 8) / (size + 1 / 4)
+    probabilities = _blom_probability(np.arange(size - 1), size)
     lower = np.fromiter(map(NormalDist().inv_cdf, probabilities.tolist()), float, size - 1)
     return np.concatenate([lower, [0.0], -lower[::-1]])

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
 from bayesjax.arguments import whole_number
-from bayesjax.arrays import Array
+from bayesjax.arrays import Array, namespace
 from bayesjax.diagnostics import tables
 from bayesjax.diagnostics.arrays import pool
-from bayesjax.diagnostics.blocks import map_on_host
+from bayesjax.diagnostics.blocks import map_scalars
 from bayesjax.diagnostics.inputs import MIN_DRAWS, as_named_draws, as_probabilities
 from bayesjax.diagnostics.intervals import sort_draws, sorted_quantiles
 from bayesjax.diagnostics.labels import count_scalars, scalar_labels
@@ -97,18 +98,25 @@ class Summary:
         return sorted(worst.union(first.tolist()))
 
 
-def summarize(draws: Mapping[str, Array], probs: Sequence[float] = (0.025, 0.5, 0.975)) -> Summary:
-    """Summarise named (chain, draw, ...) arrays. What the draws cannot tell is NaN."""
+def summarize(
+    draws: Mapping[str, Array], probs: Sequence[float] | None = None, mesh: Mesh | None = None
+) -> Summary:
+    """Summarise named (chain, draw, ...) arrays. What the draws cannot tell is NaN.
+
+    `probs` are the quantiles, by default 2.5, 50 and 97.5%. A large job runs on `mesh`.
+    """
+    probs = (0.025, 0.5, 0.975) if probs is None else probs
     arrays = as_named_draws(draws, "summarize")
     levels = np.unique(as_probabilities(probs, "summarize: probs", max_ndim=1))
-    values = map_on_host(lambda rows: _describe(rows, levels), list(arrays.values()))
+    values = map_scalars(_describe, list(arrays.values()), tuple(levels), mesh=mesh)
     columns = ["mean", "sd", *(f"{100 * level:g}%" for level in levels), *DIAGNOSTICS]
     sizes = [count_scalars(x) for x in arrays.values()]
     return Summary(scalar_labels(arrays), columns, values, sizes)
 
 
-def _describe(rows: np.ndarray, probs: np.ndarray) -> np.ndarray:
-    unknown = np.full(len(rows), np.nan)
+def _describe(rows: Array, probs: Sequence[float]) -> Array:
+    xp = namespace(rows)
+    unknown = xp.full(len(rows), np.nan)
     sd = standard_deviation(rows) if pool(rows).shape[1] > 1 else unknown
     if rows.shape[-1] < MIN_DRAWS:
         ordered, diagnostics = sort_draws(rows), [unknown] * len(DIAGNOSTICS)
@@ -117,7 +125,7 @@ def _describe(rows: np.ndarray, probs: np.ndarray) -> np.ndarray:
         ordered = ranked.ordered
         diagnostics = [standard_error(rows), ranked.ess_bulk, ranked.ess_tail, ranked.rhat]
     mean = pool(rows).mean(axis=-1)
-    return np.column_stack([mean, sd, sorted_quantiles(ordered, probs), *diagnostics])
+    return xp.column_stack([mean, sd, sorted_quantiles(ordered, probs), *diagnostics])
 
 
 def _format_row(values: list[float]) -> list[str]:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from jax.sharding import Mesh
 
 from bayesjax.diagnostics.findings import judged_scalars, mixing_problems, without_certain
 from bayesjax.diagnostics.gathering import gathering
@@ -16,6 +17,7 @@ from bayesjax.diagnostics.mixing import MIN_ESS, Finding, Mixing, assess_mixing
 from bayesjax.diagnostics.nested import assess_superchains
 from bayesjax.diagnostics.problems import Problem
 from bayesjax.diagnostics.sampler_checks import sampler_problems
+from bayesjax.diagnostics.tally import Tally, tallied
 from bayesjax.errors import ModelError
 
 # Shorter chains give no estimate of their autocorrelation, and so no ESS.
@@ -47,6 +49,8 @@ class Evidence(NamedTuple):
     stats: Mapping[str, np.ndarray]
     fixed: Mapping[str, Any]
     num_superchains: int | None
+    tally: Tally | None = None
+    """Of the whole run, where `stats` are only a part of it."""
 
 
 def judge(
@@ -65,11 +69,11 @@ def judge(
     return judge_together([Evidence(draws, stats, fixed or {}, num_superchains)])[0]
 
 
-def judge_together(runs: Sequence[Evidence]) -> list[Verdict]:
-    """`judge` for each run. Those of one shape share their passes over the draws."""
+def judge_together(runs: Sequence[Evidence], mesh: Mesh | None = None) -> list[Verdict]:
+    """`judge` for each run. Those of one shape share their passes, on `mesh` if they are large."""
     verdicts: dict[int, Verdict] = {}
     alike: dict[tuple[Any, ...], dict[int, _Run]] = defaultdict(dict)
-    for index, (draws, stats, fixed, num_superchains) in enumerate(runs):
+    for index, (draws, stats, fixed, num_superchains, tally) in enumerate(runs):
         arrays = as_named_draws(draws, "judge", min_draws=0)
         shape = next(iter(arrays.values())).shape[:2]
         positions = np.flatnonzero(judged_scalars(arrays, fixed))
@@ -80,15 +84,16 @@ def judge_together(runs: Sequence[Evidence]) -> list[Verdict]:
             )
             verdicts[index] = Verdict(False, (problem,))
             continue
-        run = _Run(arrays, _checked_stats(stats, shape), positions)
+        checked = _checked_stats(stats, shape)
+        run = _Run(arrays, checked, tally or tallied(checked, {}), positions)
         size = sum(map(count_scalars, run.series))
         alike[max(1, len(positions)), num_superchains, shape, size][index] = run
     for (num_judged, num_superchains, *_), members in alike.items():
         series = [x for run in members.values() for x in run.series]
         if num_superchains:
-            mixing = assess_superchains(series, num_judged, num_superchains)
+            mixing = assess_superchains(series, num_judged, num_superchains, mesh)
         else:
-            mixing = assess_mixing(series, num_judged)
+            mixing = assess_mixing(series, num_judged, mesh)
         columns = [column.reshape(len(members), -1) for column in mixing]
         for (index, run), *own in zip(members.items(), *columns, strict=True):
             verdicts[index] = Verdict.of(_problems(run, Mixing(*own)))
@@ -98,6 +103,7 @@ def judge_together(runs: Sequence[Evidence]) -> list[Verdict]:
 class _Run(NamedTuple):
     draws: dict[str, np.ndarray]
     stats: dict[str, np.ndarray]
+    tally: Tally
     positions: np.ndarray
     """Of the scalars that are judged."""
 
@@ -108,7 +114,7 @@ class _Run(NamedTuple):
 
 
 def _problems(run: _Run, mixing: Mixing) -> Iterator[Problem]:
-    draws, stats, positions = run
+    draws, stats, tally, positions = run
     arrays = list(draws.values())
     label = partial(scalar_label, draws)
     is_whole = np.concat([np.full(count_scalars(x), holds_whole_numbers(x)) for x in arrays])
@@ -119,7 +125,7 @@ def _problems(run: _Run, mixing: Mixing) -> Iterator[Problem]:
     if "log_density" in stats and not found and splits.any():
         yield from mixing_problems(mixing, np.array([-1]), lambda _: "the log density")
     region = gathering(arrays, stats.get("diverging", np.zeros((1, 1))), positions, label)
-    yield from sampler_problems(stats, region)
+    yield from sampler_problems(tally, stats.get("log_density"), region)
 
 
 def _checked_stats(

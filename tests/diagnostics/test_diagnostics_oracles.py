@@ -24,6 +24,16 @@ EIGHT_SCHOOLS = (
 def test_classic_and_split_rhat_by_hand():
     assert_allclose(diagnostics.rhat(TWO_CHAINS, "classic"), 1.22474487)
     assert_allclose(diagnostics.rhat(TWO_CHAINS, "split"), 2.19848433)
+    assert_allclose(diagnostics.rhat(TWO_CHAINS, "pooled"), 1.36930639)
+
+
+def test_the_mode_of_counts_and_of_skewed_draws():
+    assert diagnostics.mode([[1, 2, 3, 4], [9, 9, 3, 9]]) == 9
+    # The shortest three of the five are 4.5, 5 and 5.25, and of those the last two are closer.
+    assert diagnostics.mode([[0.5, 4.5, 5, 5.25, 9]]) == 5.125
+    # Gamma(3) has its mode at 2, and its median at 2.67.
+    modes = diagnostics.mode(np.random.default_rng(0).gamma(3, size=(4, 1000, 50)))
+    assert abs(modes.mean() - 2) < 4.5 * modes.std() / 50**0.5 < 0.25
 
 
 def test_one_chain_by_hand():
