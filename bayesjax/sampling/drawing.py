@@ -1,16 +1,15 @@
 """The loop that takes a sampler's transitions, a round at a time, and keeps what was asked for."""
 
 import time
-from dataclasses import replace
 
 import numpy as np
 
-from bayesjax.sampling.hosts import is_alone
-from bayesjax.sampling.keeping import POSITION, STAT, Keeper
+from bayesjax.sampling.hosts import failing_together, is_alone
+from bayesjax.sampling.keeping import POSITION, Keeper
 from bayesjax.sampling.sampler import Arrays, Sampler
 from bayesjax.sampling.storage.checkpoint import Checkpoint
 from bayesjax.sampling.storage.record import Record
-from bayesjax.sampling.storage.stores import Store
+from bayesjax.sampling.storage.stores import Store, num_draws_in
 
 # Rounds keep the chains level for Ctrl-C and the progress bar. Their length changes no draw.
 _SECONDS_PER_ROUND = 0.3
@@ -29,7 +28,7 @@ class Draws:
         self.recent: Arrays = {}
         settings = sampler.settings
         self._thin = settings.thin
-        self.transitions = store.count * self._thin
+        self.transitions = 0
         entries = _ENTRIES_PER_DEVICE_ROUND if settings.num_devices else _ENTRIES_PER_ROUND
         self._longest = max(entries // (settings.num_chains * (sampler.target.dimension + 8)), 8)
         self._round = _FIRST_ROUND
@@ -38,8 +37,14 @@ class Draws:
     def num_transitions(self) -> int:
         return self.wanted * self._thin
 
+    @property
+    def count(self) -> int:
+        """The draws so far, in each chain."""
+        return self.transitions // self._thin
+
     def advance_to(self, transitions: int) -> None:
-        self.store.reserve(self.wanted)
+        most = self.keeper.most_stored(self.sampler.settings.num_chains)
+        self.store.reserve(min(self.wanted, most))
         until = min(transitions, self.num_transitions)
         while self.transitions < until:
             # A rerun that reads the journal, and every host, must cut the run in the same places.
@@ -52,7 +57,7 @@ class Draws:
             self._take(length)
             pace = (time.perf_counter() - began) / length
             self._round = 1 + int(_SECONDS_PER_ROUND / max(pace, 1e-9))
-            self.sampler.progress.sampling(self.store.count, self.wanted)
+            self.sampler.progress.sampling(self.count, self.wanted)
             if self.checkpoint is not None and self.checkpoint.is_due:
                 self.commit()
 
@@ -66,8 +71,10 @@ class Draws:
         stats = self.sampler.advance(positions)
         kept = np.s_[:, (-1 - self.transitions) % self._thin :: self._thin]
         if positions[kept].size:
-            columns = self.keeper.columns(positions[kept])
-            self.store.append(columns | {STAT + name: x[kept] for name, x in stats.items()})
+            columns = self.keeper.columns(positions[kept], {n: x[kept] for n, x in stats.items()})
+            if num_draws_in(columns):
+                with failing_together():
+                    self.store.append(columns)
         for name, values in ((POSITION, positions), ("log_density", stats["log_density"])):
             latest = [self.recent.get(name, values[RECENT][:, :0]), values[RECENT]]
             self.recent[name] = np.concat(latest, axis=1)[RECENT]
@@ -75,14 +82,13 @@ class Draws:
 
     def discard(self) -> None:
         self.store.clear()
-        self.keeper.moments, self.transitions, self._round = {}, 0, _FIRST_ROUND
+        self.keeper.moments, self.keeper.tally = {}, {}
+        self.transitions, self._round = 0, _FIRST_ROUND
 
     def commit(self) -> None:
         if self.checkpoint is not None and self.store.count:
-            record, target = self.record(), self.sampler.target
-            report = record.report.with_problems(target.warnings, target.notes)
             extras = {"transitions": self.transitions, "wanted": self.wanted}
-            self.checkpoint.commit(replace(record, report=report, fixed=target.fixed), extras)
+            self.checkpoint.commit(self.record().parted_from(self.sampler.target), extras)
 
     def record(self) -> Record:
         sampler, keeper = self.sampler, self.keeper
@@ -96,4 +102,5 @@ class Draws:
             keeper.paths,
             keeper.moments,
             dict(self.recent),
+            keeper.tally,
         )

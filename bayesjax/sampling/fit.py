@@ -1,7 +1,7 @@
 """The result of `sample`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,16 +9,19 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from bayesjax.arguments import whole_number
+from bayesjax.diagnostics.blocks import map_parameters
 from bayesjax.diagnostics.judged import Judged, warn_if_untrusted
+from bayesjax.diagnostics.mapped import is_mapped
 from bayesjax.diagnostics.summary import Summary, summarize
 from bayesjax.diagnostics.verdict import Verdict
 from bayesjax.errors import ModelError
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import Target
-from bayesjax.sampling import judging
+from bayesjax.sampling import hosts, judging
 from bayesjax.sampling.keeping import POSITION, Keep, Keeper, tree_from
 from bayesjax.sampling.length import Length
 from bayesjax.sampling.methods import find_method
@@ -51,13 +54,14 @@ class Fit(Judged):
     @cached_property
     def named_draws(self) -> dict[str, np.ndarray]:
         """The leaves of `draws`, under the names that tables and plots show."""
-        record = self._record
-        is_stored = record.keep is not None or record.paths
-        return record.draws if is_stored else self.target.named(self.draws)
+        return self._record.named_draws(self._target, self.draws)
 
     @cached_property
     def stats(self) -> dict[str, np.ndarray]:
-        """A (chain, draw) array for `log_density` and for what the kernel reports."""
+        """A (chain, draw) array for `log_density` and for what the kernel reports.
+
+        With `keep=[]`, they cover only the first draws of a long run.
+        """
         return self._record.stats
 
     @property
@@ -72,14 +76,14 @@ class Fit(Judged):
         """Of every variable by name, kept or not."""
         if moments := self._record.moments:
             return {name: running.mean for name, running in moments.items()}
-        return {name: x.mean(axis=(0, 1), dtype=float) for name, x in self.named_draws.items()}
+        return {name: _over_draws(np.mean, x) for name, x in self.named_draws.items()}
 
     @cached_property
     def sd(self) -> dict[str, np.ndarray]:
         """Of every variable by name, kept or not."""
         if moments := self._record.moments:
             return {name: running.variance**0.5 for name, running in moments.items()}
-        return {name: x.std(axis=(0, 1), dtype=float) for name, x in self.named_draws.items()}
+        return {name: _over_draws(np.std, x) for name, x in self.named_draws.items()}
 
     @property
     def num_gradients(self) -> int:
@@ -104,7 +108,12 @@ class Fit(Judged):
     @cached_property
     def verdict(self) -> Verdict:  # type: ignore[override]
         """`converged` and `problems` together, printable. Worked out on first use."""
-        return judging.judge_records([(self._self_contained, self.named_draws)])[0]
+        return _verdicts([self], self._own_devices)[0]
+
+    @property
+    def _own_devices(self) -> Mesh | None:
+        """A later request may come from one host alone, so it must not wait for the others."""
+        return hosts.mesh_of(self._record.settings.num_devices, is_local=True)
 
     @cached_property
     def _self_contained(self) -> Record:
@@ -112,15 +121,13 @@ class Fit(Judged):
         record, target = self._record, self._target
         if target is None:
             return record
-        rounding = judging.precision_problems(target, record)
-        report = record.report.with_problems([*target.warnings, *rounding], target.notes)
-        return replace(record, report=report, fixed=target.fixed)
+        return record.parted_from(target, judging.precision_problems(target, record))
 
     def summary(self, probs: Sequence[float] | None = None) -> Summary:
         """Mean, spread, the quantiles at `probs` and the diagnostics of every kept scalar."""
         if not self.named_draws:
             raise ModelError("The fit kept no draws to summarise. See fit.mean and fit.sd.")
-        return summarize(self.named_draws, **({} if probs is None else {"probs": probs}))
+        return summarize(self.named_draws, probs, self._own_devices)
 
     def to_arviz(
         self,
@@ -199,6 +206,7 @@ class Fit(Judged):
             self.target, record.settings, length, self._keep, progress, None, record
         )
         fit = Fit(longer, self.target, self._keep)
+        judge_across_hosts(fit, check)
         return warn_if_untrusted(fit) if check else fit
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -215,7 +223,7 @@ class Fit(Judged):
 
     def __repr__(self) -> str:
         report = self._record.report
-        chains, draws = self.stats["log_density"].shape
+        chains, draws = self._record.settings.num_chains, self._record.num_draws
         cost = f"; {report.num_gradients:,} gradients" * bool(report.num_gradients)
         lines = [f"Fit: {chains:,} chains of {draws:,} draws ({report.description}{cost})"]
         if len(set(report.updates.values())) > 1:
@@ -225,9 +233,24 @@ class Fit(Judged):
 
 def judge_fits(fits: Sequence[Fit]) -> None:
     """Works out their verdicts together, which for small fits is quicker."""
-    verdicts = judging.judge_records([(fit._self_contained, fit.named_draws) for fit in fits])
-    for fit, verdict in zip(fits, verdicts, strict=True):
+    for fit, verdict in zip(fits, _verdicts(fits, fits[0]._own_devices), strict=True):
         fit.verdict = verdict
+
+
+def judge_across_hosts(fit: Fit, check: bool) -> None:
+    """Shares the work of a verdict that every host wants. Each must call this."""
+    if not hosts.is_alone() and hosts.from_each(bool(check)).all():
+        fit.verdict = _verdicts([fit], hosts.mesh_of(fit._record.settings.num_devices))[0]
+
+
+def _verdicts(fits: Sequence[Fit], mesh: Mesh | None) -> list[Verdict]:
+    return judging.judge_records([(fit._self_contained, fit.named_draws) for fit in fits], mesh)
+
+
+def _over_draws(reduce: Callable[..., Any], x: np.ndarray) -> np.ndarray:
+    if is_mapped(x):
+        return map_parameters(lambda rows: reduce(rows, axis=(1, 2)), x)
+    return reduce(x, axis=(0, 1), dtype=float)
 
 
 def _as_python_scalar(leaf: Any) -> Any:

@@ -1,6 +1,7 @@
 """What is kept of each draw: everything, some variables, a function of them, or just moments."""
 
 import hashlib
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 from bayesjax.diagnostics.moments import RunningMoments
+from bayesjax.diagnostics.tally import Tally, tallied
 from bayesjax.errors import ModelError
 from bayesjax.models.target import Target
 from bayesjax.sampling.sampler import Arrays
@@ -17,6 +19,8 @@ Keep = Sequence[str] | Callable[[Any], Any] | None
 
 POSITION, DRAW, STAT = "position", "draw/", "stat/"
 _ENTRIES_PER_CALL, _MAX_DRAWS_PER_CALL = 2**18, 2048
+# With no draws kept, the statistics of the first so many are, over all chains and of each.
+_STATS_KEPT, _LEAST_STATS_KEPT = 2**16, 10
 
 
 class Keeper:
@@ -29,6 +33,7 @@ class Keeper:
         self._target, self._is_stored = target, is_stored
         self.keep = [keep] if isinstance(keep, str) else keep
         self.moments: dict[str, RunningMoments] = {}
+        self.tally: Tally = {}
         self.paths: dict[str, Path] = {}
         """Where each kept name lies in `fit.draws`."""
         if not (keep is None or callable(keep) or isinstance(self.keep, list | tuple | set)):
@@ -56,7 +61,22 @@ class Keeper:
         values = b"".join(name.encode() + x.tobytes() for name, x in self._example.items())
         return f"a function with digest {hashlib.sha256(values).hexdigest()[:12]}"
 
-    def columns(self, positions: np.ndarray) -> Arrays:
+    def most_stored(self, num_chains: int) -> int:
+        """How many draws of each chain `columns` will ever give."""
+        if self.keep is None or self.paths:
+            return sys.maxsize
+        return max(_STATS_KEPT // num_chains, _LEAST_STATS_KEPT)
+
+    def columns(self, positions: np.ndarray, stats: Arrays) -> Arrays:
+        """What to store of the next draws and their statistics."""
+        draws = self._of_positions(positions)
+        if not draws:
+            room = max(self.most_stored(len(positions)) - self.tally.get("draws", 0), 0)
+            self.tally = tallied(stats, self.tally)
+            stats = {name: x[:, :room] for name, x in stats.items()}
+        return draws | {STAT + name: x for name, x in stats.items()}
+
+    def _of_positions(self, positions: np.ndarray) -> Arrays:
         if self.keep is None and not self._is_stored:
             return {POSITION: positions}
         natural = self._target.constrain(positions)

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jax.sharding import Mesh
 
 from bayesjax.arguments import in_range, whole_number
 from bayesjax.diagnostics.mixing import MAX_RHAT
 from bayesjax.diagnostics.ranked import least_mixed
 from bayesjax.errors import ModelError
+from bayesjax.sampling.hosts import from_each
 from bayesjax.sampling.sampler import Arrays
 
 _DEFAULT_CAP = 50
@@ -41,8 +43,11 @@ class Length(NamedTuple):
 
     def within(self, num_chains: int, bytes_per_draw: int, folder: Path | None) -> "Length":
         """Refuses draws that cannot fit, and lowers the cap to those that can."""
+        if not bytes_per_draw:
+            return self
         each = num_chains * (bytes_per_draw + _BYTES_OF_STATS)
         place, room = _room(folder)
+        room = float(from_each(np.float32(room)).min())  # hosts must stop at the same draw
         if self.num_draws * each > room:
             ways = "thin, keep only some variables" + " or stream to a checkpoint" * (not folder)
             raise ModelError(
@@ -54,13 +59,13 @@ class Length(NamedTuple):
             max_draws=max(self.num_draws, int(min(self.max_draws, room / each / 2)))
         )
 
-    def after(self, draws: Arrays, fixed: Arrays) -> tuple[int, str | None]:
+    def after(self, draws: Arrays, fixed: Arrays, mesh: Mesh | None) -> tuple[int, str | None]:
         """How many draws the run should have, and what is amiss if the cap stops it."""
         assert self.until_ess is not None
         count = next(iter(draws.values())).shape[1]
         # Derived quantities need not vary, but if nothing else is kept, they are the goal.
         is_all_masked = all(np.all(fixed.get(name, False)) for name in draws)
-        ess, rhat = least_mixed(draws, {} if is_all_masked else fixed)
+        ess, rhat = least_mixed(draws, {} if is_all_masked else fixed, mesh)
         if ess >= self.until_ess and rhat < MAX_RHAT:
             return count, None
         if count >= self.max_draws:

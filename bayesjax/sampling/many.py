@@ -23,6 +23,8 @@ from bayesjax.sampling.progress import Progress
 from bayesjax.sampling.running import INTERRUPTED, make_record
 from bayesjax.sampling.sample import as_folder
 from bayesjax.sampling.settings import check_settings
+from bayesjax.sampling.storage.checkpoint import require_batch_folder
+from bayesjax.sampling.storage.files import StorageError
 
 UNREACHED = "The batch was interrupted before this data set was fitted."
 _LISTED, _JUDGED_AT_ONCE = 5, 256
@@ -111,11 +113,15 @@ def fit_each(
     first, folder = next(iter(usable.values())), as_folder(checkpoint)
     settings = check_settings(key, len(first.points) if exact_starts else None, **options)
     length.within(len(targets) * settings.num_chains, Keeper(first, keep).bytes_per_draw, folder)
+    if folder is not None:
+        require_batch_folder(folder)
 
     def fit(index: int, spent: int = 0) -> Fit | FailedFit:
         target, own = usable[index], own_settings(settings, index)
         try:
             record = make_record(target, own, length, keep, False, folder and folder / str(index))
+        except StorageError:
+            raise
         except ModelError as error:
             return FailedFit(error)
         if any(note.startswith(INTERRUPTED) for note in record.report.notes):

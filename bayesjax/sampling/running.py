@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from bayesjax.errors import ModelError
+from bayesjax.errors import ModelError, citing
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import Target
 from bayesjax.sampling import hosts
@@ -20,6 +20,7 @@ from bayesjax.sampling.methods import find_method
 from bayesjax.sampling.progress import Progress
 from bayesjax.sampling.sampler import Settings
 from bayesjax.sampling.storage.checkpoint import Checkpoint
+from bayesjax.sampling.storage.files import StorageError
 from bayesjax.sampling.storage.journal import Journal
 from bayesjax.sampling.storage.record import Record
 from bayesjax.sampling.storage.stores import MemoryStore, Store
@@ -42,9 +43,10 @@ def make_record(
         keeper = Keeper(target, keep, is_stored=folder is not None)
         if length.until_ess is not None and keep is not None and not keeper.paths:
             raise ModelError("until_ess needs draws to judge. Name some variables in keep.")
-        length = length.within(settings.num_chains, keeper.bytes_per_draw, folder)
         if not hosts.is_alone():
-            hosts.require_agreement(repr([_identity(target, settings, keeper), length]))
+            call = [_identity(target, settings, keeper), length, folder is None]
+            hosts.require_agreement(repr(call))
+        length = length.within(settings.num_chains, keeper.bytes_per_draw, folder)
         checkpoint, journal = None, Journal()
         store: Store = MemoryStore(_without_natural_scale(earlier) if earlier else None)
         if folder is not None:
@@ -60,15 +62,19 @@ def make_record(
 
 
 def _draw(draws: Draws, length: Length, checkpoint: Checkpoint | None, is_fresh: bool) -> Record:
-    faults, notes = [], []
+    faults, notes, target = [], [], draws.sampler.target
+    mesh = hosts.mesh_of(draws.sampler.settings.num_devices)
     try:
         if is_fresh:
-            _warm_up(draws)
+            with citing(target.warnings):
+                draws.sampler.warm_up(draws.num_transitions)
+                draws.sampler.try_out(draws)
         draws.checkpoint = checkpoint
         draws.advance_to(draws.num_transitions)
         while length.until_ess is not None:
-            draws.wanted, fault = length.after(_named_draws(draws), draws.sampler.target.fixed)
-            if draws.wanted == draws.store.count:
+            named = draws.record().named_draws(target)
+            draws.wanted, fault = length.after(named, target.fixed, mesh)
+            if draws.wanted == draws.count:
                 faults += [fault] if fault else []
                 break
             draws.advance_to(draws.num_transitions)
@@ -76,44 +82,29 @@ def _draw(draws: Draws, length: Length, checkpoint: Checkpoint | None, is_fresh:
     except KeyboardInterrupt:
         if not draws.store.count:
             raise
-        notes.append(f"{INTERRUPTED} after {draws.store.count:,} of {draws.wanted:,} draws.")
+        count = max(draws.count, draws.store.count)
+        notes.append(f"{INTERRUPTED} after {count:,} of {draws.wanted:,} draws.")
     record = draws.record()
     return replace(record, report=record.report.with_problems(faults, notes))
-
-
-def _warm_up(draws: Draws) -> None:
-    try:
-        draws.sampler.warm_up()
-        draws.sampler.try_out(draws)
-    except ModelError as error:
-        # No verdict will follow to give these, and they are the likelier cause.
-        if warnings := draws.sampler.target.warnings:
-            raise ModelError(" ".join([str(error), "Look first at this:", *warnings])) from None
-        raise
 
 
 def _resume(draws: Draws, earlier: Record, checkpoint: Checkpoint | None, length: Length) -> None:
     keeper = draws.keeper
     if keeper.signature != earlier.keep:
-        raise ModelError(f"The run kept {earlier.keep!r}. Pass the same keep to go on with it.")
+        raise StorageError(f"The run kept {earlier.keep!r}. Pass the same keep to go on with it.")
     if length.until_ess is None and earlier.num_draws > length.num_draws:
-        raise ModelError(
+        raise StorageError(
             f"The stored run has {earlier.num_draws:,} draws a chain, and num_draws is "
             f"{length.num_draws:,}. It was left as it is. Ask for no fewer, or use bj.load."
         )
     draws.sampler.restore(earlier.snapshot)
-    keeper.moments, draws.recent = earlier.moments, dict(earlier.recent)
+    keeper.moments, keeper.tally = earlier.moments, earlier.tally
+    draws.recent = dict(earlier.recent)
+    draws.transitions = earlier.num_draws * earlier.settings.thin
     if checkpoint is not None:
         keeper.paths, draws.transitions = earlier.paths, checkpoint.extras["transitions"]
         if length.until_ess is not None:
             draws.wanted = max(draws.wanted, checkpoint.extras["wanted"])
-
-
-def _named_draws(draws: Draws) -> dict[str, np.ndarray]:
-    columns, target = draws.store.columns(), draws.sampler.target
-    if draws.keeper.paths:
-        return {name: columns[DRAW + name] for name in draws.keeper.paths}
-    return target.named(target.constrain(columns[POSITION]))
 
 
 def _without_natural_scale(record: Record) -> dict[str, np.ndarray]:

@@ -13,8 +13,7 @@ from bayesjax.arrays import PyTree
 from bayesjax.diagnostics.judged import warn_if_untrusted
 from bayesjax.errors import ModelError
 from bayesjax.models.target import build_target
-from bayesjax.sampling.fit import Fit
-from bayesjax.sampling.hosts import is_alone
+from bayesjax.sampling.fit import Fit, judge_across_hosts
 from bayesjax.sampling.keeping import Keep
 from bayesjax.sampling.length import Length
 from bayesjax.sampling.methods import find_method
@@ -108,6 +107,7 @@ def sample(
     )
     record = make_record(target, settings, length, keep, progress, as_folder(checkpoint))
     fit = Fit(record, target, keep)
+    judge_across_hosts(fit, check)
     return warn_if_untrusted(fit) if check else fit
 
 
@@ -116,6 +116,4 @@ def as_folder(checkpoint: Any) -> Path | None:
         return None
     if not isinstance(checkpoint, str | os.PathLike):
         raise ModelError(f"checkpoint is {checkpoint!r}; it must be the path of a folder.")
-    if not is_alone():
-        raise ModelError("checkpoint works on one host only. Use fit.save and fit.extend.")
     return Path(checkpoint).expanduser()

@@ -18,19 +18,19 @@ _RADII = (
     *np.repeat([1.0, 2.0, 5.0, 20.0, 100.0], 16),
 )
 # A start with a log density below this has all but overflowed, and a nearer one is tried.
-_HOPELESS = -1e15
+HOPELESS = -1e15
 
 
-def _probe(target: Target, form: Form) -> Hamiltonian:
+def probe(target: Target, form: Form) -> Hamiltonian:
     """A one-step kernel of the same types as warm-up's, so that they share their program."""
     identity = form.metric(Spectrum.diagonal(np.ones(target.dimension)))
     return hmc(target.density, num_steps=1, metric=identity)
 
 
-def place_exactly(chains: Chains, target: Target, form: Form) -> None:
-    """Starts at the user's own points, or refuses."""
-    placed = chains.place(_probe(target, form), target.points)
-    invalid = np.flatnonzero(np.isinf(placed.column("log_density")))
+def place_exactly(chains: Chains, target: Target, form: Form, members: np.ndarray) -> None:
+    """Starts at the user's own points for the chains `members`, or refuses."""
+    placed = chains.place(probe(target, form), target.points[members])
+    invalid = members[np.isinf(placed.column("log_density"))]
     if invalid.size:
         explanation = target.explain_bad_start(target.points[invalid[0]])
         raise ModelError(
@@ -42,19 +42,19 @@ def place_exactly(chains: Chains, target: Target, form: Form) -> None:
 def place_nearby(chains: Chains, target: Target, form: Form, seed: list[int]) -> None:
     """Scatters the chains around `init`, so that R-hat has something to detect."""
     generator = np.random.default_rng(np.random.SeedSequence(seed).spawn(1)[0])
-    probe, init = _probe(target, form), target.points[0]
+    kernel, init = probe(target, form), target.points[0]
     best = np.tile(init, (chains.count, 1))
     heights = np.full(chains.count, -np.inf)
     wanting = np.ones(chains.count, bool)
     for radius in _RADII:
         jitter = generator.uniform(-radius, radius, best.shape)
         tried = np.where(wanting[:, None], init + jitter, best)
-        found = chains.place(probe, tried).column("log_density")
+        found = chains.place(kernel, tried).column("log_density")
         better = found > heights
         best[better], heights[better] = tried[better], found[better]
         wanting = np.isinf(heights)
         if 0.01 < radius <= 1:
-            wanting |= heights < _HOPELESS
+            wanting |= heights < HOPELESS
         if not wanting.any():
             break
     if np.isinf(heights).all():
@@ -64,4 +64,4 @@ def place_nearby(chains: Chains, target: Target, form: Form, seed: list[int]) ->
         )
     best[np.isinf(heights)] = best[np.argmax(heights)]
     if not np.array_equal(best, chains.current.position):
-        chains.place(probe, best)
+        chains.place(kernel, best)

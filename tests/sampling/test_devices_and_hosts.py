@@ -1,5 +1,8 @@
 """Chains shared over several CPU devices, and over two processes on loopback."""
 
+import contextlib
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -12,56 +15,27 @@ from scipy import stats
 
 import bayesjax as bj
 
-SCRIPT = """
-import sys
-import jax, jax.numpy as jnp, numpy as np
-import bayesjax as bj
 
-path, address, process = sys.argv[1:]
-jax.config.update("jax_num_cpu_devices", 3)
-if address:
-    jax.distributed.initialize(
-        address, 2, int(process), cluster_detection_method="deactivate",
-        coordinator_bind_address=address,
-    )
+def launch(job, folder, address="", process=0):
+    script, root = Path(__file__).with_name("host_process.py"), Path(bj.__file__).parents[1]
+    command = [sys.executable, script, job, folder, address, str(process)]
+    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(root)})
 
-def logdensity(x, shape):
-    return jnp.sum(shape * x - jnp.exp(x))
 
-options = {"num_chains": 64, "num_draws": 100, "num_devices": None if address else 3}
-bj.sample(logdensity, np.zeros(2), data=3.0, **options).save(path)
-if address:
+def launch_two(job, folder):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    return [launch(job, folder, address, process) for process in (0, 1)]
+
+
+def finish(*processes):
     try:
-        bj.sample(logdensity, np.zeros(2), data=3.0 + int(process), **options)
-    except bj.ModelError as error:
-        print(error)
-"""
-
-BATCH_SCRIPT = """
-import sys
-import jax, numpy as np
-import bayesjax as bj
-
-jax.config.update("jax_num_cpu_devices", 2)
-fits = bj.sample_many(lambda x, mu: -((x - mu) ** 2), 0.0, data=np.arange(7.0), num_devices=2)
-np.save(sys.argv[1], np.stack([fit.draws for fit in fits], axis=-1))
-"""
-
-
-def launch(path, address="", process=0, script=SCRIPT):
-    command = [sys.executable, "-c", script, path, address, str(process)]
-    root = Path(bj.__file__).parents[1]
-    return subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True)
-
-
-def finish(processes):
-    try:
-        outputs = [process.communicate(timeout=300)[0] for process in processes]
+        assert all(process.wait(timeout=300) == 0 for process in processes)
     finally:
         for process in processes:
             process.kill()
-    assert [process.returncode for process in processes] == [0] * len(processes)
-    return outputs
+            process.wait()
 
 
 def assert_right(fit):
@@ -71,23 +45,46 @@ def assert_right(fit):
 
 @pytest.mark.slow
 def test_a_batch_that_does_not_divide_among_two_devices(tmp_path):
-    finish([launch(tmp_path / "draws.npy", script=BATCH_SCRIPT)])
+    finish(launch("batch", tmp_path))
     assert_moments(np.load(tmp_path / "draws.npy"), np.arange(7), 0.5**0.5)
 
 
 # The two processes below have three devices each, which 64 chains do not divide among either.
 @pytest.mark.slow
 def test_chains_that_do_not_divide_among_three_devices(tmp_path):
-    finish([launch(tmp_path / "fit")])
+    finish(launch("three_devices", tmp_path))
     assert_right(bj.load(tmp_path / "fit"))
 
 
-def test_two_processes_make_one_fit_and_refuse_to_differ(tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    outputs = finish([launch(tmp_path / str(index), address, index) for index in (0, 1)])
-    first, second = bj.load(tmp_path / "0"), bj.load(tmp_path / "1")
+@pytest.mark.slow
+def test_diagnostics_on_three_devices_match_the_hosts(tmp_path):
+    finish(launch("diagnostics_on_devices", tmp_path))
+
+
+def test_two_processes_share_a_fit_its_verdict_and_its_checkpoint(tmp_path):
+    finish(*launch_two("one_fit", tmp_path))
+    first = bj.load(tmp_path / "0")
     assert_right(first)
-    np.testing.assert_array_equal(first.draws, second.draws)
-    assert all("Make the same call on every host" in output for output in outputs)
+    for other in ("1", "run"):
+        np.testing.assert_array_equal(bj.load(tmp_path / other).draws, first.draws)
+
+
+@pytest.mark.slow
+def test_two_processes_checkpoint_another_method_until_an_ess(tmp_path):
+    finish(*launch_two("other_methods", tmp_path))
+
+
+@pytest.mark.slow
+def test_two_processes_resume_together_after_one_was_killed(tmp_path):
+    # In warm-up, before its second commit is written, and before its first is put in place.
+    for moment in ("write_arrays:5", "pack:3", "_promote:1"):
+        survivor, victim = launch_two(f"killed:{moment}", tmp_path / moment.replace(":", "-"))
+        try:
+            assert victim.wait(timeout=300) == -signal.SIGKILL
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                survivor.wait(timeout=1)
+        finally:
+            for process in (survivor, victim):
+                process.kill()
+                process.wait()
+    finish(*launch_two("resumed", tmp_path))

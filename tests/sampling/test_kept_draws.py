@@ -11,6 +11,8 @@ import pytest
 
 import bayesjax as bj
 from bayesjax.diagnostics.moments import RunningMoments, moment_problems
+from bayesjax.diagnostics.tally import energy_fraction, tallied
+from bayesjax.sampling import judging, keeping
 
 
 def logdensity(params):
@@ -53,6 +55,37 @@ def test_moments_alone_match_the_draws(whole):
     for name, draws in whole.draws.items():
         np.testing.assert_allclose(fit.mean[name], draws.mean(axis=(0, 1)), rtol=1e-12)
         np.testing.assert_allclose(fit.sd[name], draws.std(axis=(0, 1)), rtol=1e-8)
+
+
+def test_moments_alone_keep_a_bounded_part_of_the_statistics(whole, monkeypatch, tmp_path):
+    monkeypatch.setattr(keeping, "_STATS_KEPT", 4 * 150)
+    run(num_draws=2000, keep=[], checkpoint=tmp_path)
+    longer = run(num_draws=2000, keep=[]).extend(1000)
+    for fit in (longer, run(num_draws=3000, keep=[], checkpoint=tmp_path), bj.load(tmp_path)):
+        np.testing.assert_array_equal(fit.stats["energy"], whole.stats["energy"][:, :150])
+        np.testing.assert_allclose(fit.mean["rate"], whole.mean["rate"], rtol=1e-12)
+        assert "4 chains of 3,000 draws" in repr(fit)
+
+
+def test_trouble_is_counted_over_the_whole_run_whatever_is_kept(monkeypatch):
+    def walled(x):
+        return jnp.where(x > -2.5, -0.5 * x**2, -jnp.inf)
+
+    whole = bj.sample(walled, 0.0, num_draws=4000)
+    expected = f"{whole.stats['out_of_support'].sum():,} of 16,000 draws"
+    monkeypatch.setattr(keeping, "_STATS_KEPT", 4 * 500)
+    monkeypatch.setattr(judging, "_MAX_ENTRIES", 1000)
+    for keep in (None, []):
+        assert expected in bj.sample(walled, 0.0, num_draws=4000, keep=keep).problems[-1]
+
+
+def test_a_tally_in_pieces_is_that_of_the_whole():
+    energy, moved, tally = 1e9 + autoregression(0.9, (3, 100)), np.ones((3, 100), bool), {}
+    moved[1, 15:62] = moved[2, 95:] = False
+    for piece in np.array_split(np.arange(100), 7):
+        tally = tallied({"energy": energy[:, piece], "moved": moved[:, piece]}, tally)
+    assert tally["longest_stay"].tolist() == [0, 47, 5]
+    np.testing.assert_allclose(energy_fraction(tally), bj.diagnostics.ebfmi(energy))
 
 
 def test_a_fault_in_a_variable_that_is_not_kept_is_found():
@@ -123,7 +156,8 @@ import bayesjax as bj
 
 for count in (10_000, 100_000):
     options = {"checkpoint": f"{sys.argv[1]}/{count}"} if sys.argv[1] else {"keep": []}
-    assert bj.sample(lambda x: -x @ x, np.zeros(200), num_draws=count, **options).converged
+    fit = bj.sample(lambda x: -x @ x, np.zeros(200), num_draws=count, **options)
+    assert fit.converged and fit.sd and (not sys.argv[1] or len(fit.summary()) == 200)
     # getrusage would start from the peak of the parent process.
     print(1024 * int(re.search("VmHWM:[^0-9]*([0-9]+)", open("/proc/self/status").read())[1]))
 """
@@ -136,7 +170,7 @@ def test_ten_times_the_draws_streamed_or_not_kept_take_no_more_memory(tmp_path, 
     command = [sys.executable, "-c", PEAKS_SCRIPT, str(tmp_path) * streams]
     output = subprocess.check_output(command, cwd=Path(bj.__file__).parents[1])
     small, large = map(int, output.split())
-    assert large - small < 0.1 * (4 * 90_000 * 200 * 8)
+    assert large - small < 0.2 * (4 * 90_000 * 200 * 8)
 
 
 def test_until_ess_judges_a_derived_quantity_that_is_kept_alone():

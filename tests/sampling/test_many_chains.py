@@ -12,6 +12,7 @@ from bayesjax.adaptation.step_size import Reflex, adaptive_step
 from bayesjax.diagnostics.verdict import judge
 from bayesjax.kernels.noise import Noise
 from bayesjax.sampling import drawing
+from bayesjax.sampling.hamiltonian import crowd, scout
 from bayesjax.sampling.hamiltonian.flat_loop import run_side_by_side
 from bayesjax.sampling.hamiltonian.rows import Row
 
@@ -56,6 +57,25 @@ def test_many_chains_in_two_modes_are_not_passed(start):
     with pytest.warns(bj.ConvergenceWarning, match="different places"):
         fit = bj.sample(two_modes, num_draws=100, **start)
     assert (fit.num_superchains is None) == ("starts" in start)
+
+
+def test_exact_starts_warm_up_in_groups_of_bounded_size(monkeypatch):
+    monkeypatch.setattr(crowd, "_ENTRIES_PER_GROUP", 0)
+    window, sizes = scout.Scout.window, set()
+    monkeypatch.setattr(
+        scout.Scout,
+        "window",
+        lambda self, *rest: sizes.add(self.chains.count) or window(self, *rest),
+    )
+    starts = np.random.default_rng(0).uniform(-100, 30, (301, 3))
+    fit = bj.sample(log_gamma, starts=starts, num_draws=40)
+    assert sizes == {101} and fit.converged and len(np.unique(fit.draws[:, 0, 0])) == 301
+    assert stats.kstest(fit.draws[:, 0].ravel(), stats.loggamma(3).cdf).pvalue > 1e-4
+    unwarmed = bj.sample(log_gamma, starts=starts / 50, num_warmup=0, num_draws=1, check=False)
+    assert np.corrcoef(unwarmed.draws[:, 0, 0], starts[:, 0])[0, 1] > 0.3
+    starts[200] = 1e4
+    with pytest.raises(bj.ModelError, match="start of chain 200"):
+        bj.sample(log_gamma, starts=starts)
 
 
 def test_superchains_that_remember_their_starts_are_not_passed():

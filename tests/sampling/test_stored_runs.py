@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import bayesjax as bj
+from bayesjax.diagnostics import blocks, mapped
 from bayesjax.sampling import drawing
 from bayesjax.sampling.hamiltonian import on_threads
 from bayesjax.sampling.storage import checkpoint
@@ -119,6 +120,14 @@ def test_a_finished_checkpoint_opens_repeats_and_extends(tmp_path, whole):
     assert_same(run(checkpoint=tmp_path, num_draws=2000), run(num_draws=2000))
     assert_same(first, whole)
     assert np.load(tmp_path / "column-0.npy").shape == (2000, 4, 4)
+
+
+def test_a_checkpoint_is_summarised_in_blocks(tmp_path, monkeypatch, whole):
+    monkeypatch.setattr(blocks, "VALUES_PER_PASS", 3 * 4 * 1500)
+    monkeypatch.setattr(mapped, "_BYTES_AT_ONCE", 5000)
+    fit = run(checkpoint=tmp_path)
+    np.testing.assert_allclose(fit.summary().values, whole.summary().values)
+    np.testing.assert_allclose(fit.sd["<z $é>[0]"], whole.sd["<z $é>[0]"])
 
 
 @pytest.mark.parametrize(

@@ -25,11 +25,13 @@ from bayesjax.kernels.hmc import HMC, split_hmc, with_halvings
 from bayesjax.kernels.nuts import nuts
 from bayesjax.models.compiled import compile_once
 from bayesjax.sampling.batches.lockstep import Lockstep
+from bayesjax.sampling.hamiltonian.approaching import capacity_after
 from bayesjax.sampling.hamiltonian.rows import Row
+from bayesjax.sampling.hamiltonian.tuning import holds_steady, max_halvings
 from bayesjax.sampling.sampler import Settings
+from bayesjax.sampling.starts import HOPELESS
 
 _RADII = (1.0, 0.5, 0.125, 0.03)
-_LOWEST_START = -1e15
 _MAX_APPROACH_WINDOWS, _MAX_SETTLE_WINDOWS = 24, 8
 _WINDOW_DRAWS, _LEAST_WINDOW = 150, 16
 _USUAL_APPROACH = 5 * approach.WINDOW
@@ -37,7 +39,6 @@ _USUAL_APPROACH = 5 * approach.WINDOW
 _LAG = 15
 _SMALL_GAIN, _NEARLY_GAUSSIAN, _LEAST_ESS_PER_DRAW = 1.1, 0.3, 0.15
 _SETS_PER_REFIT = 16
-_MAX_HALVINGS, _MAX_HALVINGS_SIDE_BY_SIDE = 6, 3
 # XLA spreads a batch of factorisations over its own threads, which callers must not exhaust.
 _refitting = threading.Lock()
 
@@ -82,7 +83,7 @@ class LockstepTuner:
                 rows.position[index, moved] = (points[index] + jitter)[moved]
             rows.column("log_density")[wanting] = -np.finfo(lanes.dtype).max / 2
             lanes.advance(probe, Reflex.frozen(), wanting.astype(int))
-            is_invalid = ~(rows.column("log_density") > _LOWEST_START)
+            is_invalid = ~(rows.column("log_density") > HOPELESS)
             wanting &= is_invalid.any(axis=1)
         self.alive &= ~wanting
         lanes.num_transitions[:] = 0
@@ -110,7 +111,7 @@ class LockstepTuner:
             step_sizes = approach.next_step_size(lanes.current.column("next_step_size"))
             recent = window if recent is None else recent.then(window)
             recent = recent.last(approach.memory(lanes.dimension))
-            capacity = form.capacity if count >= min(lanes.dimension // 16, 8) else 0
+            capacity = capacity_after(count, lanes.dimension, form)
             heights, has_arrived = self._arrival(window, heights)
             for index in np.flatnonzero(climbing & has_arrived):
                 own = slice(index * lanes.num_chains, (index + 1) * lanes.num_chains)
@@ -152,8 +153,8 @@ class LockstepTuner:
             history, is_steady = _history(previous, window)
             old_residual = self._refit(np.flatnonzero(tuning), history, geometry, step_size)
             proposed = settle.retuned(first, geometry, form, step_size, max_steps)
-            change, rate = np.fmin(step_size, proposed.step_size) / kernel.step_size, _rate(history)
-            is_ready = (change > 0.6) & (change < 1.55) & (rate > _LEAST_ESS_PER_DRAW)
+            is_ready = holds_steady(np.fmin(step_size, proposed.step_size), kernel.step_size)
+            is_ready &= (rate := _rate(history)) > _LEAST_ESS_PER_DRAW
             is_ready &= _has_its_metric(old_residual, geometry.residual, count)
             is_last = lanes.num_transitions + length > self._budget
             is_settled = tuning & is_steady & (is_ready | is_last)
@@ -165,8 +166,7 @@ class LockstepTuner:
             tuning, previous = tuning & ~is_settled, window
         self.alive &= ~tuning
         kernel = settle.retuned(first, geometry, form, step_size, settle.MAX_STEPS)
-        halvings = _MAX_HALVINGS_SIDE_BY_SIDE if lanes.side_by_side else _MAX_HALVINGS
-        return with_halvings(kernel, halvings)
+        return with_halvings(kernel, max_halvings(lanes.side_by_side))
 
     def _refit(
         self, sets: np.ndarray, history: Window, geometry: Geometry, step_size: np.ndarray

@@ -25,14 +25,15 @@ from bayesjax.sampling.hamiltonian import trial
 from bayesjax.sampling.hamiltonian.gradient_sampler import GradientSampler
 from bayesjax.sampling.hamiltonian.rows import SCALARS, Row
 from bayesjax.sampling.hamiltonian.stored_kernel import kernel_arrays
+from bayesjax.sampling.hamiltonian.tuning import MAX_WALL_SHARE
 from bayesjax.sampling.hosts import is_alone
-from bayesjax.sampling.keeping import POSITION, STAT, Keep, Keeper
+from bayesjax.sampling.keeping import POSITION, Keep, Keeper
 from bayesjax.sampling.progress import Progress
 from bayesjax.sampling.sampler import Settings
 from bayesjax.sampling.storage.journal import Journal
 from bayesjax.sampling.storage.record import Record
 
-_MAX_CHAINS, _MAX_WALL_SHARE = 32, 0.1
+_MAX_CHAINS = 32
 
 
 class _Limits(NamedTuple):
@@ -186,7 +187,7 @@ class _Batch:
         early = Row(*(part[:, : trial.LENGTHS[-1]] for part in rows))
         watch = trial.Watch(chains, lambda: np.arange(dimension))
         watch.add(early)
-        meets_walls = early.column("out_of_support").mean() > _MAX_WALL_SHARE
+        meets_walls = early.column("out_of_support").mean() > MAX_WALL_SHARE
         if meets_walls and self._settings.method == "auto":
             return False
         return not watch.trouble(self._length, set(trial.Trouble))
@@ -207,8 +208,8 @@ class _Batch:
             report, snapshot = sampler.report(), sampler.snapshot()
         kept, keeper = np.s_[:, thin - 1 :: thin], Keeper(target, self._keep)
         stats = {"log_density": rows.column("log_density"), **rows.info()._asdict()}
-        columns = keeper.columns(rows.position[kept].copy())
-        columns |= {STAT + name: x[kept].copy() for name, x in stats.items()}
+        own = {name: x[kept].copy() for name, x in stats.items()}
+        columns = keeper.columns(rows.position[kept].copy(), own)
         recent = {POSITION: rows.position, "log_density": stats["log_density"]}
         return Record(
             settings,
@@ -220,6 +221,7 @@ class _Batch:
             keeper.paths,
             keeper.moments,
             {name: x[RECENT].copy() for name, x in recent.items()},
+            keeper.tally,
         )
 
 

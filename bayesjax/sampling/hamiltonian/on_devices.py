@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -18,7 +18,7 @@ from bayesjax.kernels.warps import WarpedDensity
 from bayesjax.models.compiled import compile_once
 from bayesjax.sampling.hamiltonian.flat_loop import run_side_by_side
 from bayesjax.sampling.hamiltonian.rows import Row
-from bayesjax.sampling.hosts import gather, is_alone
+from bayesjax.sampling.hosts import gather, is_alone, mesh_of
 
 _SPLIT, _WHOLE = PartitionSpec("chains"), PartitionSpec()
 # A device holds about three times this many numbers for one block of transitions.
@@ -33,7 +33,7 @@ class OnDevices:
 
     def __init__(self, shape: tuple[int, int], seed: list[int], num_devices: int) -> None:
         self._count, dimension = shape
-        self._mesh = Mesh(np.array(jax.devices()[:num_devices]), ("chains",))
+        self._mesh = cast(Mesh, mesh_of(num_devices))
         per_device = -(-self._count // num_devices)
         # Spare places repeat the first chains, so that every device has the same number.
         self._members = np.arange(per_device * num_devices, dtype=np.uint32) % self._count

@@ -11,6 +11,10 @@ import numpy as np
 from bayesjax.errors import ModelError
 
 
+class StorageError(ModelError):
+    """What is stored does not suit the call. Unlike a bad data set, this stops a whole batch."""
+
+
 @contextmanager
 def explaining_failure(path: Path) -> Iterator[None]:
     """Adds to a full disk, or any other failed write, that nothing was lost."""
@@ -43,7 +47,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             return dict(archive)
     except (zipfile.BadZipFile, ValueError, EOFError) as error:
-        raise ModelError(
+        raise StorageError(
             f"{path} is cut off, damaged or not written by bayesjax ({error}). It was left as it "
             "is. Use another copy or another path."
         ) from error

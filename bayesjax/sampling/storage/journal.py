@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bayesjax.sampling.hosts import failing_together, from_each
 from bayesjax.sampling.storage.files import read_arrays, write_arrays
 
 
@@ -27,11 +28,14 @@ class Journal:
         if self._folder is None:
             return compute()
         path = self._folder / f"journal-{self._count}.npz"
-        if path.exists():
-            arrays = read_arrays(path)
+        # Hosts compute together, so a result counts only if they all have it.
+        if from_each(path.exists()).all():
+            with failing_together():
+                arrays = read_arrays(path)
         else:
             arrays = compute()
-            write_arrays(path, arrays)
+            with failing_together():
+                write_arrays(path, arrays)
         self._count += 1
         return arrays
 

@@ -1,7 +1,8 @@
 """A run as plain data, and its stored form: arrays, and one JSON text that describes them."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,11 @@ import numpy as np
 
 from bayesjax import trees
 from bayesjax.diagnostics.moments import RunningMoments
-from bayesjax.errors import ModelError
-from bayesjax.sampling.keeping import DRAW, STAT
+from bayesjax.diagnostics.tally import Tally
+from bayesjax.models.target import Target
+from bayesjax.sampling.keeping import DRAW, POSITION, STAT
 from bayesjax.sampling.sampler import Arrays, Report, Settings
-from bayesjax.sampling.storage.files import read_arrays
+from bayesjax.sampling.storage.files import StorageError, read_arrays
 from bayesjax.sampling.storage.stores import num_draws_in
 
 FORMAT, VERSION = "bayesjax run", 1
@@ -31,12 +33,14 @@ class Record:
     moments: dict[str, RunningMoments]
     recent: Arrays
     """The position and log density at the last few transitions of the first few chains."""
+    tally: Tally
+    """Of the statistics, if no draws are kept. The columns then hold only the first of them."""
     fixed: Arrays = field(default_factory=dict)
-    """Filled in when the record is parted from its target, as are the target's own problems."""
+    """Filled in by `parted_from`."""
 
     @property
     def num_draws(self) -> int:
-        return num_draws_in(self.columns)
+        return int(self.tally["draws"]) if self.tally else num_draws_in(self.columns)
 
     @property
     def draws(self) -> Arrays:
@@ -46,6 +50,19 @@ class Record:
     def stats(self) -> Arrays:
         named = self.columns.items()
         return {name.removeprefix(STAT): x for name, x in named if name.startswith(STAT)}
+
+    def named_draws(self, target: Target | None, natural: Any = None) -> Arrays:
+        """The kept draws. If only positions are stored, `natural` spares constraining them anew."""
+        if target is None or self.keep is not None or self.paths:
+            return self.draws
+        return target.named(
+            target.constrain(self.columns[POSITION]) if natural is None else natural
+        )
+
+    def parted_from(self, target: Target, faults: Iterable[str] = ()) -> "Record":
+        """With all that the verdict takes from the target, and any further faults."""
+        report = self.report.with_problems([*target.warnings, *faults], target.notes)
+        return replace(self, report=report, fixed=target.fixed)
 
 
 def pack(description: dict[str, Any], groups: dict[str, Arrays]) -> Arrays:
@@ -64,10 +81,10 @@ def unpack(path: Path) -> tuple[dict[str, Any], dict[str, Arrays]]:
     arrays = read_arrays(path)
     text = str(arrays.get("description"))
     if not text.startswith(f'{{"format": "{FORMAT}"'):
-        raise ModelError(f"{path} was not written by bayesjax. It was left as it is.")
+        raise StorageError(f"{path} was not written by bayesjax. It was left as it is.")
     description = json.loads(text)
     if description["version"] > VERSION:
-        raise ModelError(
+        raise StorageError(
             f"{path} has format version {description['version']}, and this bayesjax reads up to "
             f"{VERSION}. Upgrade bayesjax."
         )
@@ -88,6 +105,7 @@ def describe(record: Record) -> tuple[dict[str, Any], dict[str, Arrays]]:
         "paths": record.paths,
     }
     groups = {"snapshot": record.snapshot, "recent": record.recent, "fixed": record.fixed}
+    groups["tally"] = record.tally
     for part in RunningMoments._fields:
         moments = record.moments.items()
         groups[f"moments.{part}"] = {name: np.asarray(getattr(m, part)) for name, m in moments}
@@ -107,5 +125,6 @@ def record_from(description: dict[str, Any], groups: dict[str, Arrays], columns:
         {name: tuple(path) for name, path in description["paths"].items()},
         {name: RunningMoments(*(part[name] for part in parts)) for name in parts[0]},
         groups["recent"],
+        groups.get("tally", {}),
         groups["fixed"],
     )

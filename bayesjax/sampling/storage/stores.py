@@ -2,7 +2,6 @@
 
 import io
 import math
-import mmap
 import os
 import zlib
 from pathlib import Path
@@ -10,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesjax.errors import ModelError
 from bayesjax.sampling.sampler import Arrays
-from bayesjax.sampling.storage.files import explaining_failure
+from bayesjax.sampling.storage.files import StorageError, explaining_failure
 
 _BYTES_AT_ONCE = 2**23
 
@@ -94,7 +92,7 @@ class DiskStore:
         for entry in self.index.values():
             path = self._folder / entry["file"]
             if not path.is_file() or self._checksum(path, entry) != entry["crc32"]:
-                raise ModelError(
+                raise StorageError(
                     f"{path} is missing, cut off or changed. The folder was left as it is. "
                     "Restore the file from a copy, or start again in another folder."
                 )
@@ -130,20 +128,6 @@ Store = MemoryStore | DiskStore
 
 def num_draws_in(columns: Arrays) -> int:
     return next((column.shape[1] for column in columns.values()), 0)
-
-
-def every(column: np.ndarray, stride: int) -> np.ndarray:
-    """`column[:, ::stride]`. The pages of a mapped file are given back as they are read."""
-    source: Any = column
-    while isinstance(source, np.ndarray):
-        source = source.base
-    if stride == 1 or not (isinstance(source, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED")):
-        return column[:, ::stride]
-    pieces, span = [], stride * (1 + _BYTES_AT_ONCE // (stride * column.strides[1] + 1))
-    for start in range(0, column.shape[1], span):
-        pieces.append(column[:, start : start + span : stride].copy())
-        source.madvise(mmap.MADV_DONTNEED)
-    return np.concat(pieces, axis=1)
 
 
 def _bytes_per_draw(entry: dict[str, Any]) -> int:
