@@ -11,8 +11,8 @@ import numpy as np
 
 from bayesjax.approximate import report
 from bayesjax.approximate.meshes import Mesh, around, cell_widths, chosen_mesh
-from bayesjax.approximate.mode import find_best_mode
 from bayesjax.approximate.objective import Objective
+from bayesjax.approximate.peaks import find_peaks
 from bayesjax.arguments import whole_number
 from bayesjax.arrays import PyTree
 from bayesjax.diagnostics.judged import Judged, warn_if_untrusted
@@ -137,19 +137,21 @@ def _default_mesh(target: Target, num_nodes: int | None) -> Mesh:
     count = _NODES[target.dimension] if num_nodes is None else num_nodes
     count = whole_number("num_nodes", count, 5)
     objective, singular = Objective(target), None
+    search = functools.partial(find_peaks, objective, is_exact=False, by_mass=True)
     with computing_in(target.dtype):
         try:
-            mode = find_best_mode(objective, is_exact=False, hessian=True)
+            peaks = search(hessian=True)
         except ModelError as error:
             # A flat top, as of a uniform density, is no obstacle if the mass ends somewhere.
-            mode, singular = find_best_mode(objective, is_exact=False, hessian=False), error
-    centre, spread = mode.point.position, mode.sd
+            peaks, singular = search(hessian=False), error
+    tops = np.array([mode.point.position for mode in (peaks.best, *peaks.rivals)])
+    centre, spread = tops.mean(axis=0), peaks.best.sd + tops.std(axis=0)
     for _ in range(_PASSES):
         mesh = around(target, centre, spread, objective.bounded, count)
         if singular is not None and _cut_off(mesh):
             raise singular
         probabilities = _normalise(mesh)[0]
-        if not _too_coarse(probabilities):
+        if peaks.rivals or not _too_coarse(probabilities):
             break
         centre, spread = _middle_and_spread(mesh, probabilities)
     return mesh

@@ -8,13 +8,14 @@ import numpy as np
 
 from bayesjax.approximate import report
 from bayesjax.approximate.gaussian import Approximation, Gaussian, count_draws
-from bayesjax.approximate.mode import MAX_DENSE, Mode, find_best_mode
+from bayesjax.approximate.mode import MAX_DENSE
 from bayesjax.approximate.objective import Objective
+from bayesjax.approximate.peaks import Peaks, find_peaks
 from bayesjax.approximate.variational import maximise_elbo
 from bayesjax.arguments import seed_of
 from bayesjax.arrays import PyTree
 from bayesjax.diagnostics.judged import warn_if_untrusted
-from bayesjax.errors import ModelError
+from bayesjax.errors import ModelError, citing
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import build_target
 
@@ -42,7 +43,8 @@ def laplace(
         data: Any pytree. New data of the same shapes reuse the compiled program.
         key: An integer or a JAX key, for the draws. The mode and the evidence ignore it.
         constraints: Entries of `bj.constraints`, in the structure of `init`.
-        starts: In place of `init`, several starts along a leading axis. The best end is kept.
+        starts: In place of `init`, several starts along a leading axis. The best end is kept,
+            and no other peak is looked for.
         num_draws: How many draws the result holds.
         check: Weigh 1000 draws against the posterior now, and warn if they fit it badly. If
             false, that is done on first use of `converged`, `problems` or `k_hat`.
@@ -51,7 +53,7 @@ def laplace(
         ModelError: If the input cannot be used, or the Hessian at the mode is singular.
 
     Warns:
-        ConvergenceWarning: If the posterior is far from normal, or has no smooth mode.
+        ConvergenceWarning: If the posterior is far from normal, has no smooth mode, or has several.
     """
     seed = np.random.SeedSequence(seed_of(key))
     target = build_target(model, init, starts=starts, data=data, constraints=constraints)
@@ -63,17 +65,18 @@ def laplace(
             f"model has {target.dimension:,}. Use bj.approximate.variational or bj.sample."
         )
     objective = Objective(target)
-    with computing_in(target.dtype), np.errstate(all="ignore"):
-        mode = find_best_mode(objective, is_exact=starts is not None, hessian=True)
-    result = _at_mode(objective, mode, seed, num_draws)
-    if check or mode.failure:
+    with computing_in(target.dtype), np.errstate(all="ignore"), citing(target.warnings):
+        peaks = find_peaks(objective, is_exact=starts is not None, hessian=True, by_mass=True)
+    result = _at_mode(objective, peaks, seed, num_draws)
+    if check or peaks.best.failure:
         warn_if_untrusted(result)
     return result
 
 
 def _at_mode(
-    objective: Objective, mode: Mode, seed: np.random.SeedSequence, num_draws: int
+    objective: Objective, peaks: Peaks, seed: np.random.SeedSequence, num_draws: int
 ) -> Approximation:
+    mode = peaks.best
     if mode.failure:
         rough = maximise_elbo(objective, seed, "auto", num_draws, tolerance=0.1, max_steps=2000)
         fault = (
@@ -88,12 +91,8 @@ def _at_mode(
             "Give that a proper prior."
         )
     gaussian = Gaussian(mode.point.position, mode.factor)
-    rivals = (
-        f"{mode.rivals} of the starts ended on other peaks of a comparable height. The draws and "
-        "the evidence cover the highest alone; bj.smc weighs them all."
-    )
     evidence = mode.point.value + gaussian.log_volume
-    faults = (rivals,) if mode.rivals else ()
+    faults = peaks.faults(objective)
     return Approximation(
         "laplace", objective.target, gaussian, objective, evidence, faults, seed, num_draws
     )

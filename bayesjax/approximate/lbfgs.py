@@ -14,7 +14,7 @@ _MAX_TRIALS = 60
 # Noise or a cliff can defeat the Wolfe conditions, and a finer bracket would gain nothing.
 _FINEST_BRACKET = 0.01
 # A longer step on a log or logit scale could land on the plateau beside a bound.
-_LONGEST_BOUNDED_STEP = 4.0
+LONGEST_BOUNDED_STEP = 4.0
 _FARTHEST, _FARTHEST_BOUNDED = 1e50, 200.0
 
 
@@ -42,7 +42,7 @@ def climb(
         if not point.gradient @ direction > _ARRIVED or has_run_off(point.position, bounded).any():
             break
         reach = np.abs(direction[bounded]).max(initial=0.0)
-        found = _search(evaluate, point, direction, _LONGEST_BOUNDED_STEP / reach)
+        found = _search(evaluate, point, direction, LONGEST_BOUNDED_STEP / reach)
         if found is point:
             break
         move, change = found.position - point.position, point.gradient - found.gradient
@@ -64,23 +64,27 @@ def rounding(value: float) -> float:
     return 1e-14 * (1 + abs(value))
 
 
-def _direction(gradient: np.ndarray, pairs: Sequence[tuple], factor: np.ndarray) -> np.ndarray:
-    """The two-loop recursion."""
+def two_loop(gradient: np.ndarray, pairs: Sequence[tuple], first_guess: Callable) -> np.ndarray:
+    """The inverse Hessian times one gradient, or times each row of several."""
+    direction, shares = gradient, []
+    for move, change, bend in reversed(pairs):
+        shares.append(np.vecdot(move, direction, keepdims=True) / bend)
+        direction = direction - shares[-1] * change
+    direction = first_guess(direction)
+    for (move, change, bend), share in zip(pairs, reversed(shares), strict=True):
+        direction += (share - np.vecdot(change, direction, keepdims=True) / bend) * move
+    return direction
 
+
+def _direction(gradient: np.ndarray, pairs: Sequence[tuple], factor: np.ndarray) -> np.ndarray:
     def precondition(vector: np.ndarray) -> np.ndarray:
         return factor * factor * vector if factor.ndim == 1 else factor @ (vector @ factor)
 
-    direction, shares = gradient, []
-    for move, change, bend in reversed(pairs):
-        shares.append(move @ direction / bend)
-        direction = direction - shares[-1] * change
-    direction = precondition(direction)
+    unit = 1.0
     if pairs:
         _, change, bend = pairs[-1]
-        direction *= bend / (change @ precondition(change))
-    for (move, change, bend), share in zip(pairs, reversed(shares), strict=True):
-        direction += (share - change @ direction / bend) * move
-    return direction
+        unit = bend / (change @ precondition(change))
+    return two_loop(gradient, pairs, lambda vector: unit * precondition(vector))
 
 
 def _search(evaluate: Evaluate, start: Point, direction: np.ndarray, longest: float) -> Point:

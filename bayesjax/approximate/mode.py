@@ -23,7 +23,6 @@ _EXACT, _NEAR = 1e-5, 0.02
 _SHARP, _USABLE = 1e-4, 0.05
 _CLEARLY_CURVED = 1e-6
 _WIDEST = 1e15
-_COMPARABLE_HEIGHT = 5.0
 
 _SINGULAR = (
     "The Hessian is singular at the highest point found: the density is flat, or keeps rising, "
@@ -57,7 +56,6 @@ class Mode:
     boundary: Boundary
     factor: np.ndarray | None = None  # times its transpose, the inverse of minus the Hessian
     failure: str | None = None  # why this is not known to be a maximum
-    rivals: int = 0  # other starts that ended on separate peaks of a comparable height
 
     @property
     def sd(self) -> np.ndarray:
@@ -67,8 +65,8 @@ class Mode:
         return np.where(self.boundary.coordinates, self.scale, np.linalg.norm(self.factor, axis=1))
 
 
-def find_best_mode(objective: Objective, *, is_exact: bool, hessian: bool) -> Mode:
-    """The highest of the modes that the target's starting points lead to."""
+def find_modes(objective: Objective, *, is_exact: bool, hessian: bool) -> list[Mode]:
+    """Where the target's starting points lead, for those that lead anywhere."""
     starts = [objective.valid_start(x, is_exact=is_exact) for x in objective.target.points]
     modes, errors = [], []
     for start in starts:
@@ -78,14 +76,7 @@ def find_best_mode(objective: Objective, *, is_exact: bool, hessian: bool) -> Mo
             errors.append(error)
     if not modes:
         raise errors[0]
-    best = max(modes, key=lambda mode: (mode.failure is None, mode.point.value))
-    return replace(best, rivals=sum(_is_rival(mode, best) for mode in modes))
-
-
-def _is_rival(mode: Mode, best: Mode) -> bool:
-    apart = np.abs(mode.point.position - best.point.position) / best.scale
-    is_high = mode.point.value > best.point.value - _COMPARABLE_HEIGHT
-    return bool(is_high and apart[~best.boundary.coordinates].max(initial=0) > 1)
+    return modes
 
 
 def first_scale(surface: Surface, position: np.ndarray) -> np.ndarray:

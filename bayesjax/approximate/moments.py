@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesjax import distributions as dist
-from bayesjax.approximate.mode import find_best_mode
+from bayesjax.approximate.mode import find_modes
 from bayesjax.approximate.objective import Objective
 from bayesjax.arrays import Array, PyTree, is_real, is_traced, namespace, to_array
 from bayesjax.errors import ModelError
@@ -147,7 +147,7 @@ def _solve(family: Callable, init: PyTree, values: np.ndarray, constraints: Any)
     )
     with computing_in(target.dtype), np.errstate(all="ignore"):
         try:
-            mode = find_best_mode(Objective(target, "natural"), is_exact=False, hessian=True)
+            (mode,) = find_modes(Objective(target, "natural"), is_exact=False, hessian=True)
         except ModelError as error:
             raise ModelError(problem) from error
     if mode.failure or _UNIT * np.sqrt(2 * abs(mode.point.value)) > _MOST_MISMATCH:

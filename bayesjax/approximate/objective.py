@@ -81,12 +81,7 @@ class Objective:
         if not (self._always_batches or (self._can_batch and pays)):
             return one_by_one(self, positions)
         self.num_gradients += count
-        padded = np.concat([positions, np.tile(positions[-1], (-count % BATCH, 1))])
-        batches = padded.reshape(-1, BATCH, padded.shape[1])
-        rows = np.concat([self._many(self._function, batch) for batch in batches])[:count]
-        invalid = ~np.isfinite(rows).all(axis=1)
-        rows[invalid, -1], rows[invalid, :-1] = -np.inf, np.nan
-        return rows[:, -1], rows[:, :-1]
+        return in_batches(lambda rows: self._many(self._function, rows), positions)
 
     def log_densities(self, positions: np.ndarray) -> np.ndarray:
         """The target's own values at rows, with no gradients unless they come free."""
@@ -132,6 +127,18 @@ class Objective:
     def _many(self) -> Callable:
         rows = np.zeros((BATCH, self.target.dimension))
         return compile_once(_apply_to_rows, self._function, rows)
+
+
+def in_batches(program: Callable, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Values and gradients, from a program that gives `BATCH` rows of gradient and value."""
+    count = len(positions)
+    padded = positions[np.minimum(np.arange(count + -count % BATCH), count - 1)]
+    rows = np.concat([program(batch) for batch in padded.reshape(-1, BATCH, padded.shape[1])])[
+        :count
+    ]
+    invalid = ~np.isfinite(rows).all(axis=1)
+    rows[invalid, -1], rows[invalid, :-1] = -np.inf, np.nan
+    return rows[:, -1], rows[:, :-1]
 
 
 def one_by_one(surface: Surface, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ from bayesjax.approximate.gaussian import Gaussian
 from bayesjax.approximate.lbfgs import Point, climb
 from bayesjax.approximate.mode import find_mode, first_scale, rescale
 from bayesjax.approximate.objective import BATCH, Objective, one_by_one
+from bayesjax.approximate.peaks import look_around
 from bayesjax.errors import ModelError
 
 _MAX_LAPLACE_DIMENSION = 1000
@@ -23,25 +24,34 @@ def mirrored_noise(generator: np.random.Generator, dimension: int) -> np.ndarray
     return np.concat([half, -half])
 
 
-def opening(objective: Objective, generator: np.random.Generator) -> Gaussian:
-    """Laplace's approximation if it is good, else the better of it and a rough mean-field fit."""
+def opening(
+    objective: Objective, generator: np.random.Generator
+) -> tuple[Gaussian, tuple[str, ...]]:
+    """Laplace's approximation if it is good, else the better of it and a rough mean-field fit.
+
+    Also gives the fault, if the density has several peaks.
+    """
     start = objective.valid_start(objective.target.points[0], is_exact=False)
     dimension = len(start.position)
     noise = generator.standard_normal((2 * BATCH, dimension))
     at_mode, bound = None, -np.inf
+    faults: tuple[str, ...] = ()
     if dimension <= _MAX_LAPLACE_DIMENSION:
         with contextlib.suppress(ModelError):
             mode = find_mode(objective, start, hessian=True, max_rounds=_LAPLACE_ROUNDS)
             if mode.factor is not None and not mode.boundary.coordinates.any():
-                at_mode = Gaussian(mode.point.position, mode.factor)
+                peaks = look_around(objective, mode, by_mass=True)
+                start = start if peaks.best is mode else peaks.best.point
+                mode, faults = peaks.best, peaks.faults(objective)
+                at_mode = Gaussian(mode.point.position, mode.factor)  # type: ignore[arg-type]
                 bound = at_mode.weigh(objective, noise).mean()
                 # For an exact fit, the ELBO equals Laplace's evidence.
                 if abs(mode.point.value + at_mode.log_volume - bound) < 1 + dimension / 20:
-                    return at_mode
+                    return at_mode, faults
     smoothed = _smoothed_fit(objective, start, generator)
     if at_mode is not None and bound > smoothed.weigh(objective, noise).mean():
-        return at_mode
-    return smoothed
+        return at_mode, faults
+    return smoothed, faults
 
 
 def refuse_improper(objective: Objective, sd: np.ndarray, never_settled: bool = False) -> None:

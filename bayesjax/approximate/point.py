@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from bayesjax.approximate import report
-from bayesjax.approximate.mode import MAX_DENSE, Mode, find_best_mode
+from bayesjax.approximate.mode import MAX_DENSE, Mode
 from bayesjax.approximate.objective import Objective
+from bayesjax.approximate.peaks import find_peaks
 from bayesjax.arrays import PyTree
 from bayesjax.diagnostics.judged import Judged, warn_if_untrusted
 from bayesjax.diagnostics.summary import Summary
 from bayesjax.diagnostics.verdict import Verdict
-from bayesjax.errors import ModelError
+from bayesjax.errors import ModelError, citing
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import Target, build_target
 from bayesjax.trees import map_leaves
@@ -153,14 +154,15 @@ def map_estimate(
     starts: PyTree = None,
     standard_errors: bool | None = None,
 ) -> PointEstimate:
-    """The mode of the posterior on the natural scale, with standard errors. The search is local.
+    """The mode of the posterior on the natural scale, with standard errors.
 
     Args:
         model: A `Model`, or `logdensity(params)`, or `logdensity(params, data)`.
         init: Where to start, on the natural scale. A `Model` needs none.
         data: Any pytree. New data of the same shapes reuse the compiled program.
         constraints: Entries of `bj.constraints`, in the structure of `init`.
-        starts: In place of `init`, several starts along a leading axis. The best end is kept.
+        starts: In place of `init`, several starts along a leading axis. The best end is kept,
+            and no other peak is looked for.
         standard_errors: Whether to measure the Hessian, which also confirms the maximum. It
             takes two gradients a dimension, and is the default up to 1000 dimensions.
 
@@ -168,7 +170,7 @@ def map_estimate(
         ModelError: If the input cannot be used, there is no maximum, or the Hessian is singular.
 
     Warns:
-        ConvergenceWarning: If the maximum is not confirmed, or lies on a boundary.
+        ConvergenceWarning: If the maximum is not confirmed, lies on a boundary, or has a rival.
     """
     target = build_target(model, init, starts=starts, data=data, constraints=constraints)
     result = _maximise(target, "map", starts is not None, standard_errors)
@@ -181,9 +183,10 @@ def _maximise(
     report.refuse_discrete(target, "mle" if method == "mle" else "map_estimate")
     hessian = _wants_hessian(standard_errors, target.dimension)
     objective = Objective(target, "likelihood" if method == "mle" else "natural")
-    with computing_in(target.dtype), np.errstate(all="ignore"):
-        mode = find_best_mode(objective, is_exact=is_exact, hessian=hessian)
-    faults, notes = [mode.failure], []
+    with computing_in(target.dtype), np.errstate(all="ignore"), citing(target.warnings):
+        peaks = find_peaks(objective, is_exact=is_exact, hessian=hessian, by_mass=False)
+    mode = peaks.best
+    faults, notes = [mode.failure, *peaks.faults(objective)], []
     if edge := _boundary_names(target, mode):
         faults.append(
             f"The maximum lies on the boundary for {objective.names(mode.boundary.coordinates)}. "
@@ -192,8 +195,6 @@ def _maximise(
         )
     elif not mode.failure:
         faults += target.precision_problems(mode.point.position, mode.sd, mode.point.value)
-    if mode.rivals:
-        notes.append(f"{mode.rivals} of the starts ended on other peaks of a comparable height.")
     if not hessian and standard_errors is None:
         notes.append(
             f"Above {_DENSE_BY_DEFAULT:,} dimensions the Hessian is skipped, so there are no "

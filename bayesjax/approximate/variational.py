@@ -13,7 +13,7 @@ from bayesjax.approximate.opening import opening
 from bayesjax.arguments import in_range, seed_of, whole_number
 from bayesjax.arrays import PyTree
 from bayesjax.diagnostics.judged import warn_if_untrusted
-from bayesjax.errors import ModelError
+from bayesjax.errors import ModelError, citing
 from bayesjax.models.precision import computing_in
 from bayesjax.models.target import build_target
 
@@ -56,7 +56,8 @@ def variational(
         ModelError: If the input cannot be used, or the posterior is improper.
 
     Warns:
-        ConvergenceWarning: If the fit did not settle, or the posterior is far from it.
+        ConvergenceWarning: If the fit did not settle, or the posterior is far from it or has
+            several peaks.
     """
     seed = np.random.SeedSequence(seed_of(key))
     tolerance = in_range("tolerance", tolerance, 1e-12, 1, "a number above 0 and at most 1")
@@ -82,10 +83,11 @@ def maximise_elbo(
     family = _choose_family(family, target.dimension)
     for_fit, for_draws = seed.spawn(2)
     generator = np.random.default_rng(for_fit)
-    with computing_in(target.dtype), np.errstate(all="ignore"):
-        ascent = Ascent(objective, opening(objective, generator), family, generator)
+    with computing_in(target.dtype), np.errstate(all="ignore"), citing(target.warnings):
+        start, of_peaks = opening(objective, generator)
+        ascent = Ascent(objective, start, family, generator)
         gaussian, faults = settle(ascent, tolerance, max_steps)
-    faults += _neglected_correlation(ascent)
+    faults = (*of_peaks, *faults, *_neglected_correlation(ascent))
     return Approximation(family, target, gaussian, objective, None, faults, for_draws, num_draws)
 
 

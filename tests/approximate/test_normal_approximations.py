@@ -156,11 +156,6 @@ def test_a_poor_laplace_approximation_says_so(density, message):
     assert not bj.laplace(density, 0.3, check=False).converged
 
 
-def test_several_peaks_make_laplace_untrusted():
-    with pytest.warns(bj.ConvergenceWarning, match="other peaks"):
-        bj.laplace(lambda x: -((jnp.abs(x) - 20) ** 2), starts=[-15.0, 15.0])
-
-
 def test_running_out_of_steps_is_reported():
     with pytest.warns(bj.ConvergenceWarning, match="not settled after 5 steps"):
         variational(NORMAL_MEAN, data={"y": 43}, max_steps=5)

@@ -199,10 +199,10 @@ def test_a_start_on_a_saddle_and_several_starts():
     def wells(x):
         return -((x[0] ** 2 - 1) ** 2) - x[1] ** 2 + 0.1 * x[0] ** 3
 
-    assert abs(map_estimate(wells, np.zeros(2)).estimate[0]) > 0.9
-    fit = map_estimate(wells, starts=[[-1.0, 0.0], [1.0, 1.0], [2.0, 0.0]])
-    assert fit.converged and fit.estimate[0] > 1
-    assert "1 of the starts" in fit.problems[0]
+    assert abs(map_estimate(wells, starts=np.zeros((1, 2))).estimate[0]) > 0.9
+    with pytest.warns(bj.ConvergenceWarning, match="another peak"):
+        fit = map_estimate(wells, starts=[[-1.0, 0.0], [1.0, 1.0], [2.0, 0.0]])
+    assert fit.estimate[0] > 1
 
 
 def test_a_density_that_only_runs_in_float32():
