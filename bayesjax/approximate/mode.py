@@ -112,8 +112,7 @@ def find_mode(
         scale = factor = rescale(objective, point.position, scale)
         boundary = find_boundary(objective, point, scale)
         mode = Mode(point, scale, boundary)
-        is_pressing = _at_edge(objective, mode) & (point.gradient * np.sign(point.position) > 0.1)
-        rounds_at_edge += is_pressing.any()
+        rounds_at_edge += _presses_on_edge(objective, mode)
         if rounds_at_edge == _MOST_ROUNDS_AT_EDGE:
             break
         if boundary.higher is not None:
@@ -163,7 +162,9 @@ def _free_frame(mode: Mode) -> np.ndarray:
 def _confirm(objective: Objective, mode: Mode, curvature: Curvature) -> Mode:
     """`mode` with its covariance, if the density really is a parabola around it."""
     position, factor = mode.point.position, curvature.factor
-    if np.linalg.norm(mode.point.gradient @ factor) > _NEAR and _at_edge(objective, mode).any():
+    is_far = np.linalg.norm(mode.point.gradient @ factor) > _NEAR
+    # Deep in a funnel, rounding can shrink `factor` until any slope looks small.
+    if (is_far and _at_edge(objective, mode).any()) or _presses_on_edge(objective, mode):
         return _failed(objective, mode, _POLE)
     first = error = misfit(objective, position, factor)
     if first.size > _SHARP and (second := measure(objective, position, factor)):
@@ -192,6 +193,11 @@ def _judge_by_slope(objective: Objective, mode: Mode) -> Mode:
 def _at_edge(objective: Objective, mode: Mode) -> np.ndarray:
     is_far = objective.bounded & (np.abs(mode.point.position) > EDGE)
     return is_far & ~mode.boundary.coordinates
+
+
+def _presses_on_edge(objective: Objective, mode: Mode) -> bool:
+    is_outward = mode.point.gradient * np.sign(mode.point.position) > 0.1
+    return bool((_at_edge(objective, mode) & is_outward).any())
 
 
 def _failed(objective: Objective, mode: Mode, otherwise: str, names: str = "") -> Mode:
