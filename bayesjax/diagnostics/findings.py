@@ -77,7 +77,10 @@ def mixing_problems(
 
     `is_whole` marks the discrete scalars, for which the remedies differ.
     """
-    has_discrete = is_whole is not None and bool(is_whole[positions].any())
+    is_whole = np.zeros(len(mixing.finding), bool) if is_whole is None else is_whole
+    has_discrete = is_whole[positions].any()
+    # A discrete value on which every draw of every chain agrees is certain, and not frozen.
+    positions = positions[~(is_whole[positions] & (mixing.finding[positions] == Finding.CONSTANT))]
     for finding, advice in ADVICE.items():
         chosen = positions[mixing.finding[positions] == finding]
         if not len(chosen):
@@ -87,17 +90,12 @@ def mixing_problems(
         names = ", ".join(label(position) for position in chosen[:MAX_NAMES])
         if len(chosen) > MAX_NAMES:
             names += f" and {len(chosen) - MAX_NAMES:,} more"
-        if has_discrete and (finding != Finding.FROZEN_CHAIN or is_whole[chosen[0]]):  # type: ignore[index]
+        if has_discrete and (finding != Finding.FROZEN_CHAIN or is_whole[chosen[0]]):
             advice = _DISCRETE_ADVICE.get(finding, advice)
         worst = Mixing(*(column[chosen[0]] for column in mixing))
         yield Problem(
             advice.format(names=names, rhat=worst.rhat, ess=worst.ess, chain=int(worst.odd_chain))
         )
-
-
-def without_certain(mixing: Mixing, positions: np.ndarray, is_whole: np.ndarray) -> np.ndarray:
-    """A discrete value on which every draw of every chain agrees is certain, and not frozen."""
-    return positions[~(is_whole[positions] & (mixing.finding[positions] == Finding.CONSTANT))]
 
 
 def judged_scalars(draws: dict[str, np.ndarray], fixed: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesjax.diagnostics.findings import judged_scalars, mixing_problems, without_certain
+from bayesjax.diagnostics.findings import judged_scalars, mixing_problems
 from bayesjax.diagnostics.inputs import holds_whole_numbers
 from bayesjax.diagnostics.labels import scalar_label
 from bayesjax.diagnostics.mixing import (
@@ -85,8 +85,8 @@ def moment_problems(
     with np.errstate(all="ignore"):
         mixing = _assess(rows, variance, max(len(positions), 1))
     is_whole = [np.full(np.size(x.mean), holds_whole_numbers(x.sums)) for x in moments.values()]
-    positions = without_certain(mixing, positions, np.concat(is_whole))
-    return [p.text for p in mixing_problems(mixing, positions, partial(scalar_label, means))]
+    label = partial(scalar_label, means)
+    return [p.text for p in mixing_problems(mixing, positions, label, np.concat(is_whole))]
 
 
 def _assess(means: np.ndarray, variance: np.ndarray, num_judged: int) -> Mixing:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jax.sharding import Mesh
 
-from bayesjax.diagnostics.findings import judged_scalars, mixing_problems, without_certain
+from bayesjax.diagnostics.findings import judged_scalars, mixing_problems
 from bayesjax.diagnostics.gathering import gathering
 from bayesjax.diagnostics.inputs import as_draws, as_named_draws, holds_whole_numbers
 from bayesjax.diagnostics.labels import count_scalars, scalar_label
@@ -118,7 +118,7 @@ def _problems(run: _Run, mixing: Mixing) -> Iterator[Problem]:
     arrays = list(draws.values())
     label = partial(scalar_label, draws)
     is_whole = np.concat([np.full(count_scalars(x), holds_whole_numbers(x)) for x in arrays])
-    found = list(mixing_problems(mixing, without_certain(mixing, positions, is_whole), label))
+    found = list(mixing_problems(mixing, positions, label, is_whole))
     yield from found
     # The log density may mix slowly or be flat in a healthy run, but it must not split the chains.
     splits = mixing.finding[-1:] == Finding.SEPARATE
