@@ -10,6 +10,7 @@ from jax import lax
 
 from bayesjax import kernels, streams
 from bayesjax.arrays import Array
+from bayesjax.distributions import series
 from bayesjax.kernels.base import State, pytree_dataclass, static
 from bayesjax.kernels.metrics import Metric
 from bayesjax.kernels.noise import NUM_UNIFORMS, Noise
@@ -87,7 +88,7 @@ def move(
     usual = 1 + _JITTER * (2 * (spread - 1) / (1 / _SHARE_OF_SMALL_STEPS - 1) - 1)
     factors = jnp.where(spread < 1, jnp.exp(spread * np.log(_SMALLEST)), usual)
     # Momenta come in pairs, so that the kinetic energy is a sum over the evenly spread radii.
-    momenta = laws.box_muller(radii[:, None], turns[:, None] + np.array([[0], [0.25]]))
+    momenta = series.box_muller(radii[:, None], turns[:, None] + np.array([[0], [0.25]]))
     momenta = momenta.reshape(count, -1)[:, :dimension]
 
     def one(now: Moving, key: jax.Array, factor: jax.Array, noise: Noise) -> tuple[Moving, Any]:
