@@ -90,8 +90,8 @@ def normal(key: jax.Array, index: Any, shape: tuple[int, ...], dtype: Any) -> ja
     else:
         whole = (high >> 1).astype(np.int32).astype(dtype)
         tail = whole * 2.0**-31 + _centred(low >> 1, dtype) * 2.0**-62
-    depth = -_log2(tail * (2 - tail))
-    above, below = (_polynomial(part, depth) for part in _RATIOS[8 * tail.dtype.itemsize])
+    depth = series_log(tail * (2 - tail)) * (-1 / math.log(2))
+    above, below = (polynomial(part, depth) for part in _RATIOS[8 * tail.dtype.itemsize])
     return (jnp.where(high & 1, tail - 1, 1 - tail) * above / below).astype(dtype)
 
 
@@ -118,16 +118,22 @@ def _centred(bits: jax.Array, dtype: Any) -> jax.Array:
     return bits.astype(np.int32).astype(dtype) + 0.5
 
 
-def _log2(x: jax.Array) -> jax.Array:
-    """The exponent, plus a series in the mantissa. XLA's logarithm does not always vectorise."""
+def series_log(x: jax.Array, excess: jax.Array | None = None) -> jax.Array:
+    """The log of positive normal floats, with no derivative. XLA's own does not always vectorise.
+
+    `excess` is x - 1, for a caller that knows it more precisely.
+    """
     places, integer = np.finfo(x.dtype).nmant, np.dtype(f"i{x.dtype.itemsize}")
     word, start = lax.bitcast_convert_type(x, integer), np.array(0.5**0.5, x.dtype).view(integer)
     exponent = (word - start) >> places
     mantissa = lax.bitcast_convert_type(word - (exponent << places), x.dtype)
-    ratio = (mantissa - 1) / (mantissa + 1)
-    series = [2 / math.log(2) / (2 * k + 1) for k in reversed(range(places // 5))]
-    return exponent.astype(np.int32).astype(x.dtype) + ratio * _polynomial(series, ratio * ratio)
+    above = mantissa - 1 if excess is None else jnp.where(exponent == 0, excess, mantissa - 1)
+    # The mantissa is within √2 of 1, so each term of 2 atanh(ratio) gives five bits.
+    ratio, terms = above / (mantissa + 1), [2 / (2 * k + 1) for k in reversed(range(places // 5))]
+    whole = exponent.astype(np.int32).astype(x.dtype) * math.log(2)
+    return whole + ratio * polynomial(terms, ratio * ratio)
 
 
-def _polynomial(coefficients: Any, x: jax.Array) -> jax.Array:
+def polynomial(coefficients: Any, x: jax.Array) -> jax.Array:
+    """From the highest power down. `jnp.polyval` would put a loop in the program."""
     return functools.reduce(lambda total, coefficient: total * x + coefficient, coefficients)
