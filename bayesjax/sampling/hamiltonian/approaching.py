@@ -4,11 +4,17 @@ import numpy as np
 
 from bayesjax.adaptation import approach, readiness
 from bayesjax.adaptation.fisher import Spectrum
+from bayesjax.adaptation.forms import Form
 from bayesjax.adaptation.step_size import Reflex
 from bayesjax.sampling.hamiltonian.scout import Scout
 
 # Out of an exponential tail a chain climbs a few units a window, from as far as 700.
 _MAX_WINDOWS = 250
+
+
+def capacity_after(num_windows: int, dimension: int, form: Form) -> int:
+    """In high dimensions, fitting correlations costs more than a whole easy approach does."""
+    return form.capacity if num_windows >= min(dimension // 16, 8) else 0
 
 
 def find_typical_set(scout: Scout) -> tuple[Spectrum, float]:
@@ -26,8 +32,7 @@ def find_typical_set(scout: Scout) -> tuple[Spectrum, float]:
         step_sizes = approach.next_step_size(chains.current.column("next_step_size"))
         recent = window if recent is None else recent.then(window)
         recent = recent.last(approach.memory(chains.dimension))
-        # In high dimensions, fitting correlations costs more than a whole easy approach does.
-        capacity = form.capacity if index >= min(chains.dimension // 16, 8) else 0
+        capacity = capacity_after(index, chains.dimension, form)
         if arrival.is_complete_after(window):
             break
     if recent is None:
