@@ -56,9 +56,10 @@ def test_a_log_density_with_stray_labels_is_not_passed(group, remedy):
     assert not fit.converged
 
 
-def test_an_effect_left_without_data_is_laid_to_the_labels():
-    with pytest.raises(bj.ModelError, match=r"x\[0\].*improper.*data 'group' is 3"):
-        bj.sample(likelihood, np.zeros(3), data={"y": Y, "group": GROUP + 1})
+@pytest.mark.parametrize("fit", [bj.sample, bj.approximate.laplace, bj.approximate.mle])
+def test_an_effect_left_without_data_is_laid_to_the_labels(fit):
+    with pytest.raises(bj.ModelError, match=r"x\[0\].*Look first.*data 'group' is 3"):
+        fit(likelihood, np.zeros(3), data={"y": Y, "group": GROUP + 1})
 
 
 def test_closed_over_labels_that_count_from_one():
