@@ -27,8 +27,11 @@ def probe(target: Target, form: Form) -> Hamiltonian:
     return hmc(target.density, num_steps=1, metric=identity)
 
 
-def place_exactly(chains: Chains, target: Target, form: Form, members: np.ndarray) -> None:
-    """Starts at the user's own points for the chains `members`, or refuses."""
+def place_exactly(
+    chains: Chains, target: Target, form: Form, members: np.ndarray | None = None
+) -> None:
+    """Starts at the user's own points for the chains `members`, by default all, or refuses."""
+    members = np.arange(chains.count) if members is None else members
     placed = chains.place(probe(target, form), target.points[members])
     invalid = members[np.isinf(placed.column("log_density"))]
     if invalid.size:
