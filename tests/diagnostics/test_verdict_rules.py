@@ -86,7 +86,8 @@ def test_one_frozen_chain_fails(rng, chains):
 
 def test_all_chains_frozen_fail():
     x = np.repeat(np.arange(256), 100).reshape(256, 100)
-    assert_reports(judge({"x": x}, {}), "frozen")
+    assert_reports(judge({"x": 1.0 * x}, {}), "frozen")
+    assert_reports(judge({"x": x}, {}), "stuck on different values")
 
 
 def test_only_fixed_entries_may_be_constant(rng):
