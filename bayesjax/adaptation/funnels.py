@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bayesjax.adaptation.conditionals import Laws, fit_laws
+from bayesjax.adaptation.families import Gradients, probe_families
 from bayesjax.kernels.warps import NUM_SCALE_PARENTS, Coupling
 
 _MAX_CANDIDATES = 256
@@ -22,8 +23,13 @@ _LEAST_EVIDENCE = 0.3
 _NUM_PROBED = 8
 
 
-def fit_coupling(positions: np.ndarray, gradients: np.ndarray) -> Coupling | None:
-    """From rows of shape (row, coordinate). None if no coordinate's scale follows another."""
+def fit_coupling(
+    positions: np.ndarray, gradients: np.ndarray, gradients_at: Gradients | None = None
+) -> Coupling | None:
+    """From rows of shape (row, coordinate). None if no coordinate's scale follows another.
+
+    Given a way to get gradients at other rows, it looks for centred normal families alone.
+    """
     centre, spread = positions.mean(axis=0), positions.std(axis=0)
     if len(centre) < 2 or not (spread > 0).all():
         return None
@@ -32,6 +38,18 @@ def fit_coupling(positions: np.ndarray, gradients: np.ndarray) -> Coupling | Non
         return None
     # A parent's gradient depends on its children more than on itself.
     candidates = np.argsort(-g.var(axis=1))[:_MAX_CANDIDATES]
+    if gradients_at is None:
+        found = _regress(x, g, candidates, spread)
+    else:
+        found = probe_families(
+            x, g, candidates, lambda x: (gradients_at(centre + spread * x.T) * spread).T
+        )
+    return found and _coupling(centre, spread, *found)
+
+
+def _regress(
+    x: np.ndarray, g: np.ndarray, candidates: np.ndarray, spread: np.ndarray
+) -> tuple[np.ndarray, Laws] | None:
     children, first, signs = _suspects(x, g, candidates)
     if not len(children):
         return None
@@ -50,7 +68,7 @@ def fit_coupling(positions: np.ndarray, gradients: np.ndarray) -> Coupling | Non
     laws.evidence[families[first] < _LEAST_EVIDENCE] = 0
     _settle_roles(laws, children, len(x), fit)
     kept = _with_siblings(laws, len(x))
-    return _coupling(centre, spread, children[kept], laws.of(kept)) if kept.any() else None
+    return (children[kept], laws.of(kept)) if kept.any() else None
 
 
 def _settle_roles(

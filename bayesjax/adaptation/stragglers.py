@@ -9,6 +9,9 @@ from bayesjax.adaptation.window import Window
 
 _NEGLIGIBLE_LOG_MASS = math.log(1e4)
 STEADY_PULL = 4.0
+# A default run has 4,000 draws.
+_LIGHT_LOG_MASS = math.log(4000)
+_DRAWS_PER_COORDINATE, _APART = 8, 4.0
 
 
 def lagging(window: Window) -> np.ndarray:
@@ -45,3 +48,31 @@ def negligible(history: Window, scale: np.ndarray, capacity: int) -> np.ndarray:
     # A chain in a funnel's neck is high and narrow, and volumes are too noisy to compare with it.
     margin = np.maximum(_NEGLIGIBLE_LOG_MASS + 2 * math.sqrt(dimension), 0.7 * lower)
     return behind & (lighter > margin)
+
+
+def in_light_modes(history: Window) -> np.ndarray:
+    """Which chains have explored a separate mode, and found it too light to earn one draw.
+
+    A mode's log mass is its mean log density plus its entropy. That lies between the entropies of
+    two normals: the one with the draws' covariance, and the one with the gradients' (Stam 1959).
+    Each chain gets the benefit of that doubt against the heaviest.
+    """
+    chains, length, dimension = history.position.shape
+    nobody = np.zeros(chains, bool)
+    if length < _DRAWS_PER_COORDINATE * (dimension + 2):
+        return nobody
+    centre, spread = history.position.mean(axis=1), history.position.std(axis=1)
+    if not (np.ptp(centre, axis=0) > _APART * spread.min(axis=0)).any():
+        return nobody
+    volumes = np.stack([_log_volume(history.position), -_log_volume(history.gradient)])
+    least, most = history.log_density.mean(axis=1) + np.sort(volumes, axis=0)
+    best = np.argmax(np.nan_to_num(least, nan=-np.inf))
+    is_apart = (np.abs(centre - centre[best]) > _APART * (spread + spread[best])).any(axis=1)
+    noise = 2 * math.sqrt(dimension / length)
+    return is_apart & (most + noise < np.median(least[~is_apart]) - _LIGHT_LOG_MASS)
+
+
+def _log_volume(values: np.ndarray) -> np.ndarray:
+    """Half the log determinant of each chain's covariance."""
+    centred = values - values.mean(axis=1, keepdims=True)
+    return np.linalg.slogdet(centred.mT @ centred / values.shape[1])[1] / 2

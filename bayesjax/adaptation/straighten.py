@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesjax.adaptation.families import Gradients
 from bayesjax.adaptation.funnels import fit_coupling
 from bayesjax.adaptation.window import Window
 from bayesjax.kernels.warps import (
@@ -31,7 +32,9 @@ def rewarped(window: Window, old: Warp, new: Warp) -> Window:
     return window._replace(**inwards(new, outwards(old, points))._asdict())
 
 
-def fit_warp(window: Window, old: Warp, needs_coupling: bool) -> Warp | None:
+def fit_warp(
+    window: Window, old: Warp, needs_coupling: bool, gradients_at: Gradients
+) -> Warp | None:
     """A coupling, a second for a nested hierarchy, and a skew.
 
     It has no fewer layers than `old`, whose compiled program then serves again.
@@ -40,23 +43,26 @@ def fit_warp(window: Window, old: Warp, needs_coupling: bool) -> Warp | None:
     parts = (window.position[chosen], window.log_density[chosen], window.gradient[chosen])
     points = outwards(old, Located(*(x.reshape(-1, *x.shape[2:]) for x in parts)))
     couplings: list[Coupling] = []
-    while len(couplings) < 2 and (layer := fit_coupling(points.position, points.gradient)):
-        inner = inwards((layer,), points)
-        if not _divergence(inner).sum() < _USEFUL_SHARE * _divergence(points).sum() - len(
-            couplings
-        ):
-            break
-        couplings, points = [*couplings, layer], inner
+    while len(couplings) < 2 and (layer := _next_coupling(points, tuple(couplings), gradients_at)):
+        couplings, points = [*couplings, layer], inwards((layer,), points)
     if needs_coupling and not couplings:
         return None
     spare = [_identity(points.position.shape[1])] * (max(len(old) - 1, 1) - len(couplings))
     return (*couplings, *spare, fit_skew(points))
 
 
-def severity(warp: Warp, inner: Window) -> float:
-    """How much the log of a child's scale varies, as an sd, for the child where it varies most."""
-    slopes = (image.slope for image in images(warp, inner.position)[:-1])
-    return max(np.log(slope).std(axis=(0, 1)).max() for slope in slopes)
+def _next_coupling(points: Located, outer: Warp, gradients_at: Gradients) -> Coupling | None:
+    """For `points` in the inner coordinates of `outer`."""
+
+    def inner_gradients_at(inner: np.ndarray) -> np.ndarray:
+        positions = images(outer, inner)[0].position if outer else inner
+        return inwards(outer, Located(positions, 0.0, gradients_at(positions))).gradient
+
+    if exact := fit_coupling(points.position, points.gradient, inner_gradients_at):
+        return exact
+    layer = fit_coupling(points.position, points.gradient)
+    limit = _USEFUL_SHARE * _divergence(points).sum() - len(outer)
+    return layer if layer and _divergence(inwards((layer,), points)).sum() < limit else None
 
 
 def _divergence(points: Located) -> np.ndarray:

@@ -1,6 +1,6 @@
-"""Improper posteriors: a coordinate that runs off, a level ridge, or a funnel with no bottom.
+"""Improper posteriors: a coordinate that runs off, or a level ridge.
 
-On the last two, rounding halts the chains long before the distance that gives away the first, and
+On a ridge, rounding halts the chains long before the distance that gives away the first, and
 their draws may then pass for those of a proper posterior.
 """
 
@@ -9,7 +9,6 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from bayesjax.errors import ModelError
-from bayesjax.kernels.warps import Coupling, Warp, images
 from bayesjax.models.explanations import evaluate_at
 from bayesjax.models.target import Target
 
@@ -21,9 +20,6 @@ _SUSPECT = 10
 # may go this many conditional widths before rounding takes it off the ridge.
 _NO_GRADIENT, _REACH = 0.6, -0.65
 _LEVEL, _INVOLVED, _FAR = 1.0, 0.01, 1e30
-# Powers of the precision again: a scale so far under its variable's size and spread is lost.
-_LOST_IN_SIZE, _LOST_IN_SPREAD = 0.7, 0.5
-_MAX_LOST_SHARE, _FUNNEL_ROWS = 0.02, 200
 
 
 def too_far(target: Target) -> float:
@@ -78,28 +74,6 @@ def refuse_level_ridge(
         f"{target.dtype}: the data fix only a combination of them. Give them proper priors, or "
         "remove a redundant parameter."
     )
-
-
-def refuse_bottomless_funnel(target: Target, warp: Warp, positions: np.ndarray) -> None:
-    """Raises if many of the inner `positions` lie so deep in a neck that rounding closes it."""
-    precision = np.finfo(target.trace.width).eps
-    for layer, image in zip(warp, images(warp, _some_rows(positions, _FUNNEL_ROWS)), strict=True):
-        if not isinstance(layer, Coupling):
-            continue
-        centre, spread = layer.values[:2]
-        floor = np.minimum(
-            precision**_LOST_IN_SIZE * (np.abs(centre) + np.abs(image.position)),
-            precision**_LOST_IN_SPREAD * spread,
-        )
-        shares = np.mean(image.slope < floor, axis=0)
-        if shares[child := int(shares.argmax())] > _MAX_LOST_SHARE:
-            raise ModelError(
-                f"{target.coordinate_name(int(layer.parents[0, child]))} shrank the spread of "
-                f"{target.coordinate_name(child)} to {image.slope[:, child].min():.0e} in warm-up, "
-                f"so the posterior is improper, or too close to that for {target.dtype}. A prior "
-                "like 1/sd or Gamma(0.001, 0.001) on a group's sd does this. Use one such as "
-                "HalfNormal."
-            )
 
 
 def _some_rows(values: np.ndarray, count: int) -> np.ndarray:

@@ -87,8 +87,11 @@ class Sampler(abc.ABC):
         """Lets go of threads."""
 
     @abc.abstractmethod
-    def warm_up(self) -> None:
-        """Starts the chains and freezes a kernel. Costly calls go through `journal.recall`."""
+    def warm_up(self, num_transitions: int) -> None:
+        """Starts the chains, and freezes a kernel that each is to run so many times.
+
+        Costly calls go through `journal.recall`.
+        """
 
     def try_out(self, draws: Trial) -> None:  # noqa: B027
         """A chance to look at the first draws, and to retune and discard them."""

@@ -95,9 +95,11 @@ def test_a_ridge_beside_a_funnel():
         bj.sample(logdensity, init, constraints={"sd": bj.constraints.positive})
 
 
-def fit_hierarchy(shape, key):
+def fit_hierarchy(shape, key, **options):
     init, constraints = {"effect": np.zeros(8), "sd": 1.0}, {"sd": bj.constraints.positive}
-    return bj.sample(hierarchy, init, data=shape, constraints=constraints, key=key, check=False)
+    return bj.sample(
+        hierarchy, init, data=shape, constraints=constraints, key=key, check=False, **options
+    )
 
 
 @pytest.mark.parametrize("key", range(3))
@@ -114,3 +116,21 @@ def test_a_deep_funnel_with_a_bottom_is_sampled():
     weights = np.exp(fit_of_data + 0.5 * (log_sd - sd))
     below = fit_hierarchy(0.5, 0).draws["sd"] < 1e-3
     assert_mean(below, weights[sd < 1e-3].sum() / weights.sum())
+
+
+@pytest.mark.parametrize("options", [{"num_warmup": 500}, {"num_chains": 64}], ids=str)
+def test_mass_lost_to_rounding_never_passes_without_a_trial(options):
+    try:
+        fit = fit_hierarchy(0.1, 0, **options)
+    except bj.ModelError as error:
+        assert "sd shrank the spread" in str(error)
+    else:
+        assert not fit.converged and "sd shrank the spread" in fit.problems[0]
+
+
+def test_too_little_loss_to_stop_warmup_still_fails_the_verdict(tmp_path):
+    """About 1% of the draws lie where rounding closes the neck."""
+    fit = fit_hierarchy(0.165, 0, num_draws=4000, num_warmup=1000)
+    fit.save(tmp_path / "fit")
+    for each in (fit, bj.load(tmp_path / "fit")):
+        assert not each.converged and "mass beyond that is missing" in each.problems[0]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from checks import assert_mean
 from jax.scipy.stats import norm
-from scipy import stats
+from scipy import special, stats
 
 import bayesjax as bj
 from bayesjax.adaptation.funnels import fit_coupling
@@ -161,3 +161,60 @@ def test_a_hierarchy_is_found_far_from_its_neck_and_none_in_a_normal():
     np.testing.assert_allclose(layer.invert(deep)[2:], 1, rtol=0.01)
     draws = rng.normal(size=(200, 30)) + rng.normal(size=(200, 1))
     assert fit_coupling(draws, -draws @ np.linalg.inv(np.eye(30) + 1)) is None
+
+
+def hidden_families(x, is_walk=False):
+    """Two groups of ten under a likelihood that couples everything, and is far from normal."""
+    (level, slope, first, second), effects = x[:4], x[4:]
+    upper = jnp.diff(effects[:11]) if is_walk else effects[:10] - level - slope * np.arange(10)
+    prior = norm.logpdf(upper, 0, jnp.exp(first)) + norm.logpdf(
+        effects[10:], 0, jnp.exp(second / 2)
+    )
+    return prior.sum() - 3 * jnp.sum(jnp.cosh(effects + effects[::-1])) - x[:4] @ x[:4]
+
+
+@pytest.mark.parametrize("is_walk", [False, True])
+def test_probes_read_centred_families_exactly_whatever_the_likelihood(x64, is_walk):
+    gradients_at = jax.jit(jax.vmap(jax.grad(lambda x: hidden_families(x, is_walk))))
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(100, 24)) * np.r_[0.3, 0.05, 0.1, 0.1, np.full(20, 0.5)]
+    with np.errstate(all="ignore"):
+        layer = fit_coupling(
+            rows, np.array(gradients_at(rows)), lambda x: np.array(gradients_at(x))
+        )
+    if is_walk:
+        # The walk shares a member with the other family, and is no family itself.
+        assert not layer.values[3, :14].any()
+        return
+    noise = rng.normal(size=20)
+    means = np.r_[0.3 + 0.1 * np.arange(10), np.zeros(10)]
+    deep = np.r_[0.3, 0.1, -9, -18, means + np.exp(-9) * noise]
+    np.testing.assert_allclose(layer.invert(deep)[4:], noise, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 8))]
+)
+def test_a_shallow_binomial_funnel_has_its_true_neck(seed):
+    rng = np.random.default_rng(0)
+    trials = rng.integers(5, 30, 60)
+    y = rng.binomial(trials, special.expit(rng.normal(-1, 0.3, 60)))
+    model = bj.Model(
+        sd=dist.HalfNormal(1),
+        odds=lambda sd: dist.Normal(-1, sd).iid(60),
+        y=lambda odds, trials: dist.Binomial(trials, logits=odds),
+    )
+    fit = bj.sample(model, data={"y": y, "trials": trials}, key=seed)
+    sd, (nodes, weights) = np.arange(0.001, 1.5, 0.002), np.polynomial.hermite_e.hermegauss(40)
+    chances = special.expit(sd[:, None, None] * nodes - 1)
+    each = stats.binom.pmf(y[:, None], trials[:, None], chances) @ weights
+    mass = special.softmax(np.log(each).sum(axis=1) - sd**2 / 2)
+    assert_mean(fit.draws["sd"], mass @ sd)
+    assert_mean(fit.draws["sd"] < 0.1, mass[sd < 0.1].sum())
+
+
+def test_a_long_run_is_straightened_where_a_short_one_would_not_repay_it():
+    short, long = (bj.sample(NON_CENTRED, data=SCHOOLS, num_draws=n) for n in (1000, 5000))
+    assert "straightened" in repr(long) and "straightened" not in repr(short)
+    for limit in (1, 0.1):
+        assert_mean(long.draws["tau"] < limit, mass_of_tau_below(limit))

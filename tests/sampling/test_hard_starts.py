@@ -111,6 +111,13 @@ def test_a_chain_in_a_negligible_mode_is_restarted_and_the_user_told():
     assert fit.converged and "restarted 1 chain " in fit.problems[0]
 
 
+@pytest.mark.parametrize(("log_mass", "is_light"), [(-10, True), (-6, False)])
+def test_a_shallow_mode_is_left_only_if_it_would_not_earn_one_draw(log_mass, is_light):
+    data = np.array([log_mass, 1e-4])
+    fit = bj.sample(two_modes, starts=SPLIT_STARTS, data=data, key=0, check=False)
+    assert fit.converged == is_light == any("restarted" in problem for problem in fit.problems)
+
+
 @pytest.mark.parametrize("width", [1e-4, 1.0], ids=["as_high", "low_but_wide"])
 def test_a_mode_of_equal_mass_is_never_hidden(width):
     with pytest.warns(bj.ConvergenceWarning):

@@ -12,6 +12,7 @@ from bayesjax.adaptation.window import Window
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.warps import Located, Warp, WarpedDensity, inwards, outwards
 from bayesjax.models.target import Target
+from bayesjax.sampling import starts
 from bayesjax.sampling.hamiltonian.chains import Chains
 from bayesjax.sampling.improper import refuse_runaway, too_far
 from bayesjax.sampling.progress import Progress
@@ -44,6 +45,10 @@ class Scout:
     def density(self) -> Any:
         return WarpedDensity(self.target.density, self.warp) if self.warp else self.target.density
 
+    def begin_again(self, budget: int) -> None:
+        """For other chains that have taken the place of these."""
+        self.budget, self._first_transition = budget, self.chains.num_transitions
+
     def rewarp(self, warp: Warp) -> None:
         """Carries the chains into other coordinates."""
         current = self.chains.current
@@ -65,9 +70,23 @@ class Scout:
         scalars = rows.column("log_density"), rows.column("step_size")
         return Window(rows.position, rows.gradient, *scalars, rows.info())
 
+    def gradients_at(self, positions: np.ndarray) -> np.ndarray:
+        """Of the target, at rows of its own coordinates. NaN where the density is invalid."""
+        chains, probe = self.chains, starts.probe(self.target, self.form)
+        saved, count = (chains.rows.copy(), chains.num_transitions), chains.count
+        gradients = []
+        for first in range(0, len(positions), count):
+            some = np.resize(positions[first : first + count], (count, chains.dimension))
+            placed = chains.place(probe, some)
+            is_valid = np.isfinite(placed.column("log_density"))
+            gradients.append(np.where(is_valid[:, None], placed.gradient, np.nan))
+        chains.rows, chains.num_transitions = saved
+        return np.concat(gradients)[: len(positions)]
+
     def restart_stragglers(self, history: Window, scale: np.ndarray) -> np.ndarray:
         """Moves chains out of regions of negligible mass, onto others. Returns which were moved."""
         lost = stragglers.negligible(history, scale, self.form.capacity)
+        lost |= stragglers.in_light_modes(history)
         if lost.any():
             self.chains.copy(np.resize(np.flatnonzero(~lost), lost.sum()), np.flatnonzero(lost))
             self.restarted += int(np.count_nonzero(lost & stragglers.at_rest(history)))

@@ -1,14 +1,14 @@
 """When warm-up looks for a funnel, and when it takes on the coordinates that remove one.
 
 A search costs about as much as a small model's whole run, and a warp needs a second compile. So
-both wait for signs of a real funnel, or for trouble in the trial.
+both wait for signs of a real funnel, for trouble in the trial, or for a run long enough to pay.
 """
 
 import jax
 import numpy as np
 
 from bayesjax.adaptation.settle import Geometry, fit_geometry
-from bayesjax.adaptation.straighten import fit_warp, rewarped, severity
+from bayesjax.adaptation.straighten import fit_warp, rewarped
 from bayesjax.adaptation.window import Window
 from bayesjax.sampling.hamiltonian.scout import Scout
 
@@ -18,20 +18,22 @@ _LEAST_ROWS, _ROWS_IF_DRIFTING, _AMPLE_ROWS, _ROWS_PER_COORDINATE = 100, 250, 35
 _GROWTH, _GROWTH_ONCE_WARPED, _GROWTH_AFTER_MISS = 1.5, 1.2, 2.5
 # Residuals under which there is too little to gain.
 _SUSPECT, _SUSPECT_PER_COORDINATE, _NEGLIGIBLE = 2.0, 0.08, 0.2
-# The share of the residual that a first warp may leave: any funnel, a steep one, after trouble.
-_SHARE, _SHARE_IF_STEEP, _SHARE_AFTER_TROUBLE = 0.1, 0.35, 0.6
-_STEEP, _SMALL_GAIN = 0.3, 0.7
+# The share of the residual that a first warp may leave, and that makes a refit worth another.
+_SHARE, _SHARE_IF_EAGER, _SMALL_GAIN = 0.35, 0.6, 0.7
+# A long run, in transitions over all chains, or in multiply-adds at one gradient for each.
+_MANY_TRANSITIONS, _MUCH_WORK = 20_000, 2e9
 
 
 class Straightener:
-    def __init__(self, scout: Scout) -> None:
-        self._scout, self._met_trouble = scout, False
+    def __init__(self, scout: Scout, planned: int) -> None:
+        self._scout, work = scout, planned * scout.target.density.program.work
+        self._is_eager = planned >= _MANY_TRANSITIONS or work >= _MUCH_WORK
         # Until the metric is about right, the chains' drift looks like a funnel.
         wanted = _ROWS_PER_COORDINATE * scout.chains.dimension
         self._next_rows = min(max(wanted, _LEAST_ROWS), _AMPLE_ROWS)
 
     def note_trouble(self) -> None:
-        self._next_rows, self._met_trouble = _LEAST_ROWS, True
+        self._next_rows, self._is_eager = _LEAST_ROWS, True
 
     def improve(
         self, history: Window, geometry: Geometry, is_steady: bool
@@ -43,7 +45,8 @@ class Straightener:
         self._next_rows = history.log_density.size * (
             _GROWTH_ONCE_WARPED if scout.warp else _GROWTH
         )
-        warp = fit_warp(history, scout.warp, needs_coupling=not (scout.warp or self._met_trouble))
+        needs_coupling = not (scout.warp or self._is_eager)
+        warp = fit_warp(history, scout.warp, needs_coupling, scout.gradients_at)
         if warp is None:
             return history, geometry
         dtype = scout.target.dtype
@@ -52,12 +55,10 @@ class Straightener:
         if not all(np.isfinite(part).all() for part in moved[:3]):
             return history, geometry
         better = fit_geometry(moved, np.ones(scout.chains.dimension), scout.form)
-        if (
-            not better.residual
-            < (_SMALL_GAIN if scout.warp else _SHARE_IF_STEEP) * geometry.residual
-        ):
+        share = better.residual / geometry.residual
+        if not share < (_SMALL_GAIN if scout.warp else _SHARE):
             self._next_rows = history.log_density.size * _GROWTH_AFTER_MISS
-        if not better.residual < self._allowed_share(severity(warp, moved)) * geometry.residual:
+        if not share < (1.0 if scout.warp else _SHARE_IF_EAGER if self._is_eager else _SHARE):
             return history, geometry
         scout.rewarp(warp)
         return moved, better
@@ -66,14 +67,7 @@ class Straightener:
         dimension = self._scout.chains.dimension
         if num_rows < self._next_rows or dimension > _MAX_DIMENSION:
             return False
-        if self._scout.warp or self._met_trouble:
+        if self._scout.warp or self._is_eager:
             return residual > _NEGLIGIBLE
         is_suspect = residual > _SUSPECT + _SUSPECT_PER_COORDINATE * dimension
         return is_suspect and (is_steady or num_rows >= _ROWS_IF_DRIFTING)
-
-    def _allowed_share(self, severity: float) -> float:
-        if self._scout.warp:
-            return 1.0
-        if self._met_trouble:
-            return _SHARE_AFTER_TROUBLE
-        return _SHARE_IF_STEEP if severity > _STEEP else _SHARE

@@ -9,14 +9,16 @@ from bayesjax.adaptation.settle import Geometry
 from bayesjax.adaptation.step_size import Reflex, estimate_step_size
 from bayesjax.adaptation.straighten import rewarped
 from bayesjax.adaptation.window import Window
+from bayesjax.arrays import Array
 from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.hmc import HMC, split_hmc, with_halvings
 from bayesjax.kernels.nuts import nuts
 from bayesjax.sampling.hamiltonian.approaching import find_typical_set
+from bayesjax.sampling.hamiltonian.necks import refuse_bottomless
 from bayesjax.sampling.hamiltonian.scout import Scout
 from bayesjax.sampling.hamiltonian.straightening import Straightener
 from bayesjax.sampling.hamiltonian.trial import Trouble
-from bayesjax.sampling.improper import refuse_bottomless_funnel, refuse_level_ridge
+from bayesjax.sampling.improper import refuse_level_ridge
 
 # Windows are sized in draws over all chains, of which at most this many count: however many
 # there are, each must forget where it was.
@@ -29,15 +31,24 @@ _RETUNED_EXTENSION = 1.8
 _ENDLESS_GROWTH = 1e8
 # An HMC path that meets a wall is lost whole, where NUTS keeps the part before it. Without
 # walls, a tuned path gives 1.5 to 2 times the ESS per gradient of a tree.
-_MAX_WALL_SHARE = 0.1
-# At the end of a block, chains side by side wait for the one that made the most retries.
-_MAX_HALVINGS, _MAX_HALVINGS_SIDE_BY_SIDE = 6, 3
+MAX_WALL_SHARE = 0.1
+
+
+def max_halvings(side_by_side: bool) -> int:
+    """At the end of a block, chains side by side wait for the one that made the most retries."""
+    return 3 if side_by_side else 6
+
+
+def holds_steady(step_size: Array, tested: Array) -> Array:
+    """Whether a new step size is near enough to the one that a window ran with."""
+    return (step_size / tested > 0.6) & (step_size / tested < 1.55)
 
 
 class Tuner:
     """Tunes a kernel from draws and gradients alone, so that the same key gives the same kernel."""
 
-    def __init__(self, scout: Scout, method: str, target_acceptance: float) -> None:
+    def __init__(self, scout: Scout, method: str, target_acceptance: float, planned: int) -> None:
+        """`planned` counts the transitions that the kernel is to make, over all chains."""
         self._scout, self._method, self._target = scout, method, target_acceptance
         self._counted_chains = min(scout.chains.count, _COUNTED_CHAINS)
         self._max_steps = settle.FIRST_MAX_STEPS
@@ -45,7 +56,7 @@ class Tuner:
         self._previous: Window | None = None
         self._draws = 0
         self._is_settled = False
-        self._straightener = Straightener(scout)
+        self._straightener = Straightener(scout, planned)
 
     def tune(self) -> Hamiltonian:
         """The whole warm-up, from the chains' starts to a frozen kernel."""
@@ -72,8 +83,7 @@ class Tuner:
         scout, last = self._scout, self._previous
         if last is None:
             return
-        if scout.warp:
-            refuse_bottomless_funnel(scout.target, scout.warp, last.position)
+        refuse_bottomless(scout.target, scout.warp, last.position)
         if not self._is_settled:
             outer = rewarped(last, scout.warp, ())
             refuse_level_ridge(scout.target, outer.position, outer.gradient)
@@ -131,7 +141,7 @@ class Tuner:
             window = history.last(length)
             step_size = estimate_step_size(window, kernel.split, self._target, status.relief)
             proposed = self._fitted(kernel, step_size)
-            step_holds = 0.6 < min(step_size, proposed.step_size) / kernel.step_size < 1.55
+            step_holds = holds_steady(min(step_size, proposed.step_size), kernel.step_size)
             self._previous, self._is_settled = window, is_steady and step_holds and status.is_ready
             if not may_go_on or (self._is_settled and scout.budget is None):
                 return self._frozen(kernel, history, step_size, status.ess_per_draw)
@@ -152,7 +162,7 @@ class Tuner:
     def _prefers_nuts(self, kernel: Hamiltonian, window: Window, previous: Window | None) -> bool:
         if previous is None or not self._may_switch(kernel):
             return False
-        return min(part.info.out_of_support.mean() for part in (previous, window)) > _MAX_WALL_SHARE
+        return min(part.info.out_of_support.mean() for part in (previous, window)) > MAX_WALL_SHARE
 
     def _refit_geometry(
         self, history: Window, is_steady: bool, may_go_on: bool
@@ -164,7 +174,11 @@ class Tuner:
         self._max_steps = min(math.ceil(1.5 * self._max_steps), settle.MAX_STEPS)
         # No later window would try out new coordinates.
         if may_go_on:
+            was_warped = bool(self._scout.warp)
             history, self._geometry = self._straightener.improve(history, self._geometry, is_steady)
+            if self._scout.warp and not was_warped:
+                # These made up for the funnel that has now gone.
+                self._ceiling, self._extension = math.inf, 1.0
         status = readiness.assess(history, old_residual, self._geometry.residual, self._draws)
         return history, status
 
@@ -183,7 +197,7 @@ class Tuner:
             step_size = min(overall, 1.1 * step_size, settle.LAST_GROWTH * history.step_size.max())
         if self._is_settled:
             self._max_steps = settle.MAX_STEPS
-        halvings = _MAX_HALVINGS_SIDE_BY_SIDE if self._scout.chains.side_by_side else _MAX_HALVINGS
+        halvings = max_halvings(self._scout.chains.side_by_side)
         kernel = self._fitted(
             kernel, step_size, self._extension * readiness.path_extension(ess_per_draw)
         )
