@@ -3,6 +3,7 @@
 import abc
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -36,6 +37,8 @@ class InTurns(Block):
     terms: Lifted
     turns: Array
     num_turns: int = static()
+    is_held: Array
+    """Warm-up sets it to let the other variables follow a value of its choice."""
 
     @property
     def is_discrete(self) -> bool:
@@ -48,7 +51,8 @@ class InTurns(Block):
             def heights(candidate: jax.Array) -> jax.Array:
                 return self.terms(position, candidate, turn)
 
-            return self.redraw(heights, position, value, is_due, turn, noise)
+            new = self.redraw(heights, position, value, is_due, turn, noise)
+            return jnp.where(self.is_held, value, new)
 
         value = self.place.get(position)
         if self.num_turns == 1:
@@ -155,7 +159,7 @@ def discrete_block(structure: Structure, site: Site) -> tuple[Block, str]:
             f"each needs a pass over the model, and the limit is {MAX_TURNS:,}. Leave the terms "
             "of a Factor unsummed, or sum the variable out with dist.Mixture or bj.exact."
         )
-    fields = (*block_fields(site.slice, site.block), turns.terms, turns.of_element, turns.num_turns)
+    fields = (*block_fields(site.slice, site.block), *turns, np.False_)
     width = np.inf if low is None or high is None or site.event_shape else np.max(high - low) + 1
     if site.constraint is None and ALWAYS_ENUMERATED < width < np.inf:
         # Bounds from other data then seldom need another program.
@@ -170,6 +174,12 @@ def discrete_block(structure: Structure, site: Site) -> tuple[Block, str]:
     brackets = target.lift(functools.partial(_brackets, structure, site), target.points[0])
     size = site.event_shape[0] if site.event_shape else 0
     return IntegerSlice(*fields, brackets, size), f"integer slice{turns.description}"
+
+
+def holding_discrete(sweep: Any) -> Any:
+    """The same program as `sweep`, but one that moves only the continuous variables."""
+    blocks = (replace(b, is_held=np.True_) if isinstance(b, InTurns) else b for b in sweep.blocks)
+    return sweep.replace(blocks=tuple(blocks))
 
 
 def _brackets(structure: Structure, site: Site, data: Any, x: jax.Array) -> jax.Array:

@@ -84,5 +84,5 @@ def test_default_starts_reveal_a_hard_constraint_that_no_update_can_cross():
     model = bj.Model(
         z=dist.Bernoulli(0.5).iid(4), half=lambda z: bj.Factor(jnp.log(1.0 * (z.sum() == 2)))
     )
-    with pytest.warns(bj.ConvergenceWarning, match="frozen"):
+    with pytest.warns(bj.ConvergenceWarning, match="stuck on different values"):
         bj.sample(model, num_warmup=20)

@@ -48,12 +48,17 @@ def efficiency(draws: np.ndarray, may_be_constant: np.ndarray, with_tails: bool)
     return min(float(sizes.min()) / draws[..., 0].size, 1.0)
 
 
+def has_mixed(rate: float, length: int, wanted: float = _ARRIVED_PER_CHAIN) -> bool:
+    """Whether a window shows that the chains have arrived, with `wanted` effective draws each."""
+    return rate * length >= wanted and length >= _MIN_ARRIVED_WINDOW
+
+
 def warm_up_as_needed(run: Window, chains: int, dimension: int, is_tunable: bool) -> float | None:
     """Returns the transitions that a kept draw should have, or None if the chains never agreed."""
     wanted, length = max(_ARRIVED_PER_CHAIN, _ARRIVED_IN_ALL / chains), _FIRST_WINDOW
     for _ in range(_MAX_SEARCHES):
         rate = run(Stage(length, is_settling=False))
-        if rate * length >= wanted and length >= _MIN_ARRIVED_WINDOW:
+        if has_mixed(rate, length, wanted):
             break
         length = int(length * _GROWTH)
     else:
