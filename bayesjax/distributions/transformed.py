@@ -39,23 +39,19 @@ class Transformed(Distribution):
         require_distribution("Transformed's base", base)._require_scalar("a transformed form")
         if base.is_discrete:
             raise ModelError(f"Transformed's base is {base}; it must be continuous.")
-        for name, function in (("forward", forward), ("inverse", inverse)):
-            if not callable(function):
-                raise ModelError(
-                    f"Transformed's {name} is {function!r:.60}; it must be a function."
-                )
+        _require_traceable("forward", forward, base.batch_shape)
+        _require_traceable("inverse", inverse, base.batch_shape)
         self._forward, self._inverse = forward, inverse
         with jax.ensure_compile_time_eval():
             points = _points_in(base.support)
-            images = [forward(point) for point in points]
-            _require_inverse(points, images, [inverse(image) for image in images])
+            _require_inverse(forward, inverse, points)
+            self._image_shape = np.shape(forward(points[0]))
             self._support = _range_of(forward, base.support) if support is None else support
         if not isinstance(self._support, Constraint) or self._support.event_ndim:
             raise ModelError(
                 f"Transformed's support is {support!r:.60}; it must be a set of scalars from "
                 "bj.constraints, such as positive."
             )
-        self._image_shape = np.shape(images[0])
         super().__init__(base=base)
 
     @property
@@ -90,13 +86,26 @@ def _points_in(support: Constraint) -> list[jax.Array]:
     return [support.constrain(jnp.asarray(free, float)) for free in _PROBES]
 
 
-def _require_inverse(points: list[Array], images: list[Array], returned: list[Array]) -> None:
+def _require_traceable(name: str, function: Callable, shape: Shape) -> None:
+    try:
+        jax.eval_shape(lambda x: function(x), jax.ShapeDtypeStruct(shape, jnp.result_type(float)))
+    except TypeError as error:
+        raise ModelError(
+            f"Transformed's {name} is {function!r:.60}; it must be a JAX function of one array, "
+            "such as jnp.exp."
+        ) from error
+
+
+def _require_inverse(forward: Callable, inverse: Callable, points: list[Array]) -> None:
+    images = [forward(point) for point in points]
+    returned = [inverse(image) for image in images]
     if is_traced(returned):
         return
+    steps = np.sign(np.diff(np.nan_to_num(images), axis=0))
     for point, image, back in zip(points, images, returned, strict=True):
-        # Nothing can undo a map that has overflowed, or rounded two of the points to one.
-        is_lost = np.isinf(image) | (np.asarray(images[1]) == np.asarray(images[2]))
-        if not np.all(np.isclose(back, point, rtol=0.01) | is_lost):
+        # Where `forward` rounds many points to one, any of them will do.
+        is_undone = np.isclose(back, point, rtol=0.01) | np.equal(forward(back), image)
+        if not np.all(is_undone & (steps[0] * steps[1] >= 0)):
             raise ModelError(
                 f"Transformed's inverse(forward(z)) is {show(back)} at z = {show(point)}. Give a "
                 "strictly monotone forward, and then its inverse."

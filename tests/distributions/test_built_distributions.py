@@ -189,6 +189,11 @@ def test_a_monotone_map_gives_the_known_law(base, forward, inverse, reference, x
     assert fit_to_law(law.sample(0, 20_000), reference) > FALSE_ALARM
 
 
+def test_a_map_is_not_refused_for_its_rounding():
+    law = dist.Transformed(dist.Normal(), lambda z: z / 1000 + 1000, lambda y: (y - 1000) * 1000)
+    assert law.cdf(1000) == pytest.approx(0.5)
+
+
 def test_a_map_may_use_the_parameters_of_a_model():
     def log_normal(mu):
         maps = lambda z: jnp.exp(z + mu), lambda y: jnp.log(y) - mu  # noqa: E731
@@ -209,6 +214,7 @@ def test_a_map_may_use_the_parameters_of_a_model():
     [
         ((dist.Poisson(1), jnp.exp, jnp.log), "continuous"),
         ((dist.Normal(), jnp.exp, None), "inverse is None"),
+        ((dist.Normal(), np.exp, np.log), "a JAX function"),
         ((dist.Normal(), jnp.log, jnp.exp), "strictly monotone"),
         ((dist.Normal(), jnp.square, jnp.sqrt), "strictly monotone"),
         ((dist.Exponential(), lambda z: z / (1 + z), lambda y: y / (1 - y)), "support="),
