@@ -26,8 +26,8 @@ def main() -> None:
     options = parser.parse_args()
     if not find_spec("arviz"):
         sys.exit("This comparison needs ArviZ: pip install arviz")
-    draws = _autocorrelated_draws(options.parameters)
-    rows = {name: _compare(*pair, options.repeats) for name, pair in _pairs(draws).items()}
+    draws = autocorrelated_draws(options.parameters)
+    rows = {name: _compare(*pair, options.repeats) for name, pair in pairs(draws).items()}
     environment = describe_environment()
     content = {"environment": environment, "shape": draws.shape, "diagnostics": rows}
     write_json(options.out / "diagnostics.json", content)
@@ -36,14 +36,14 @@ def main() -> None:
     markdown.publish(options.out / "diagnostics.md", sections)
 
 
-def _autocorrelated_draws(num_parameters: int) -> np.ndarray:
+def autocorrelated_draws(num_parameters: int) -> np.ndarray:
     """AR(1) chains, from antithetic to slowly mixing: the cost of an ESS can depend on that."""
     rng = np.random.default_rng(0)
     correlations = np.linspace(-0.3, 0.9, num_parameters)
     return np.stack([lfilter([1], [1, -rho], rng.normal(size=_SHAPE)) for rho in correlations], -1)
 
 
-def _pairs(draws: np.ndarray) -> dict[str, tuple[Callable[[], Any], Callable[[], Any]]]:
+def pairs(draws: np.ndarray) -> dict[str, tuple[Callable[[], Any], Callable[[], Any]]]:
     import arviz
     import xarray
 

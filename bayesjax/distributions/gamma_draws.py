@@ -13,9 +13,10 @@ import numpy as np
 from jax import lax
 
 from bayesjax.arrays import Array
-from bayesjax.distributions import ops, series
+from bayesjax.distributions import ops
 from bayesjax.distributions.ops import Shape
 from bayesjax.distributions.uniform_draws import open_uniform, until_accepted
+from bayesjax.numerics import series
 
 # From this size, skipping the factor when no draw needs it is worth a branch.
 _WORTH_A_BRANCH = 64

@@ -26,9 +26,11 @@ from bayesjax.exact.conjugate_inputs import (
     per_observation,
     read,
     regression_data,
+    regression_prior,
     require_family,
     sum_over,
 )
+from bayesjax.exact.regression import regress
 
 __all__ = [
     "NormalInverseGamma",
@@ -50,8 +52,6 @@ __all__ = [
     "update_gamma",
     "update_normal",
 ]
-
-_LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
 class Update(NamedTuple):
@@ -214,7 +214,7 @@ def linear_coefficients(
     prior: dist.Normal | dist.MultivariateNormal, design: Any, y: Any, scale: Any
 ) -> Update:
     """y ~ Normal(design @ coefficients, scale). Call `predictive(design, scale)`."""
-    design, y = regression_data(design, y)
+    design, y = regression_data(design, read("y", y, real))
     prior = _as_multivariate(prior, design.shape[1])
     scale = per_observation("scale", scale, y, parameters.POSITIVE)
     scaled = design / ops.with_axes(scale)
@@ -227,17 +227,13 @@ def linear_coefficients(
 def linear_regression(prior: NormalInverseGamma, design: Any, y: Any) -> Update:
     """y ~ Normal(design @ coefficients, sqrt(variance)). Call `predictive(design)`."""
     design, y = regression_data(design, y)
-    before = require_family(prior, NormalInverseGamma).given(1.0)
-    if before.batch_shape or np.ndim(prior.concentration) or np.ndim(prior.rate):
-        raise ModelError("prior is a batch; it must be one distribution. For many, use jax.vmap.")
-    after = update_coefficients(before, gram_matrix(design, design), y @ design)
-    errors, shift = y - design @ after.loc, after.loc - before.loc
-    # Summing squares, where the textbook subtracts them, keeps a close fit precise.
-    squares = errors @ errors + shift @ before.precision_matrix @ shift
-    earlier = prior.variance
-    noise = update_gamma(earlier, len(y) / 2, squares / 2)
-    posterior = NormalInverseGamma(after.loc, after.precision_matrix, *noise.parameters.values())
-    evidence = _log_volume(after, noise) - _log_volume(before, earlier) - len(y) * _LOG_ROOT_TAU
+    before = regression_prior(require_family(prior, NormalInverseGamma), design.shape[1])
+    with np.errstate(all="ignore"):
+        after, evidence = regress(*before, design, y)
+    posterior = NormalInverseGamma(*after)
+    if not (ops.in_jax(evidence) or math.isfinite(evidence)):
+        # Any bad entry shows in the evidence, which saves a pass to look for one.
+        prior.given(1.0), read("y", y, real), read("design", design, real), posterior.given(1.0)
     return Update(posterior, evidence, Partial(_next_regression, posterior))
 
 
@@ -259,13 +255,6 @@ def _log_evidence(
     """Bayes' rule holds at any one `point`, so evidence = prior * likelihood / posterior there."""
     fit = likelihood.log_prob(y).sum(axis=axis)
     return fit + prior.log_prob(point) - posterior.log_prob(point)
-
-
-def _log_volume(coefficients: dist.MultivariateNormal, variance: dist.InverseGamma) -> Array:
-    """The log normaliser of a normal-inverse-gamma, up to a constant."""
-    factor, count = matrices.cholesky(coefficients.precision_matrix), variance.concentration
-    spread = ops.log(matrices.diagonal(factor)).sum()
-    return ops.gammaln(count) - count * ops.log(variance.rate) - spread
 
 
 def _next_count(posterior: dist.Gamma, exposure: Any = 1.0) -> dist.NegativeBinomial:

@@ -1,5 +1,6 @@
 """Reading and checking the priors and observations of the closed-form updates."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -58,13 +59,32 @@ def sum_over(value: Array, y: Array) -> Array:
 
 
 def regression_data(design: Any, y: Any) -> tuple[Array, Array]:
-    design, y = read("design", design), read("y", y, real)
+    design, y = read("design", design), read("y", y)
     if design.ndim != 2 or y.shape != design.shape[:1]:
         raise ModelError(
             f"design has shape {design.shape} and y {y.shape}; they must be (observations, "
             "coefficients) and (observations,)."
         )
     return design, y
+
+
+def regression_prior(prior: Any, size: int) -> tuple[Array, ...]:
+    """The fields of a `NormalInverseGamma`. Those of the usual types skip its slower checks."""
+    loc, precision, *scalars = prior
+    arrays = ((loc, (size,)), (precision, (size, size)))
+    if (
+        all(type(x) is np.ndarray and (x.shape, x.dtype) == (s, np.float64) for x, s in arrays)
+        and all(isinstance(x, float | int) and 0 < x < math.inf for x in scalars)
+        and precision.tobytes() == precision.T.tobytes()
+    ):
+        return loc, precision, *map(float, scalars)
+    normal, variance = prior.given(1.0), prior.variance
+    if normal.batch_shape or variance.batch_shape:
+        raise ModelError("prior is a batch; it must be one distribution. For many, use jax.vmap.")
+    if normal.shape != (size,):
+        raise ModelError(f"prior has shape {normal.shape}, but there are {size} coefficients.")
+    fields = normal.loc, normal.precision_matrix, variance.concentration, variance.rate
+    return tuple(read("prior", field) for field in fields)
 
 
 def gram_matrix(scaled: Array, design: Array) -> Array:

@@ -117,6 +117,9 @@ def _log_joint_and_loss(prior: Any, log_likelihoods: Any, loss: Any) -> tuple[Ar
     if loss.ndim != 2 or len(loss) != classes or not loss.size:
         raise ModelError(f"loss has shape {loss.shape}; it must have ({classes}, actions).")
     prior, terms, loss = alike(prior, terms, loss)
+    if isinstance(terms, np.ndarray):
+        # NumPy is slow to reduce over a short axis that lies last in memory.
+        return np.add(safe_log(prior), terms, order="F"), loss
     return safe_log(prior) + terms, loss
 
 

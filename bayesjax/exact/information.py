@@ -10,7 +10,7 @@ from bayesjax.distributions import Distribution
 from bayesjax.errors import ModelError
 from bayesjax.numerics.calls import alike
 from bayesjax.numerics.inputs import as_law, require_room
-from bayesjax.numerics.logs import or_zero, safe_log
+from bayesjax.numerics.logs import safe_log
 
 _FARTHEST_SCORE = 7.9  # beyond it, a normal probability rounds to 1
 _NUM_NODES = 8001
@@ -38,8 +38,10 @@ def _mean_log_ratio(p: Any, q: Any, is_relative: bool) -> Array:
     p, q = alike(as_law("p", p), as_law("q", q))
     _require_alike(p.shape[:-1], q.shape[:-1], p.shape[-1], q.shape[-1])
     xp = namespace(p)
-    surprise = is_relative * or_zero(safe_log(p)) - xp.where(p == 0, 0, safe_log(q))
-    return (p * surprise).sum(-1)
+    log_p, log_q = safe_log(p) if is_relative else 0, safe_log(q)
+    if xp is np and p.all():
+        return np.vecdot(p, log_p - log_q)
+    return (p * (xp.where(p == 0, 0, log_p) - xp.where(p == 0, 0, log_q))).sum(-1)
 
 
 def _require_alike(p_batch: tuple, q_batch: tuple, p_outcomes: Any, q_outcomes: Any) -> None:

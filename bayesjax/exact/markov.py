@@ -13,8 +13,7 @@ from bayesjax.arrays import Array, is_traced, namespace
 from bayesjax.errors import ModelError
 from bayesjax.numerics.calls import alike, evaluate, with_sizes
 from bayesjax.numerics.inputs import as_floats, as_law, require, require_room, require_shape
-from bayesjax.numerics.logs import pick
-from bayesjax.numerics.small import times
+from bayesjax.numerics.small import scan, times
 
 
 @jax.tree_util.register_pytree_node_class
@@ -88,6 +87,8 @@ class MarkovChain:
     @cached_property
     def closed_classes(self) -> list[np.ndarray]:
         """The sets of states that reach each other and are never left."""
+        if self._moves.all():
+            return [np.arange(len(self.transition))]
         from scipy.sparse.csgraph import connected_components
 
         count, labels = connected_components(self._moves, connection="strong")
@@ -173,10 +174,13 @@ def _simulate(
 ) -> jax.Array:
     # The start is drawn as a move out of one more state.
     rows = jnp.concatenate([transition, law[None]])
+    # A parallel sum need not rise evenly, and a state of probability 0 must never be picked.
+    totals = lax.cummax(jnp.where(rows > 0, jnp.cumsum(rows, axis=1), 0), axis=1)
 
     def step(states: jax.Array, uniform: jax.Array) -> tuple[jax.Array, jax.Array]:
-        following = pick(rows[states], uniform)
+        own = totals[states]
+        following = jnp.sum(own <= uniform[:, None] * own[:, -1:], axis=1, dtype=states.dtype)
         return following, following
 
     uniforms = jax.random.uniform(key, shape, law.dtype)
-    return lax.scan(step, jnp.full(shape[1], len(law), int), uniforms)[1].T
+    return scan(step, jnp.full(shape[1], len(law), int), uniforms)[1].T

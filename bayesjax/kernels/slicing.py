@@ -1,6 +1,5 @@
 """Slice sampling: along each coordinate in turn, or around an ellipse of a Gaussian prior."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -26,6 +25,7 @@ from bayesjax.kernels.base import (
 )
 from bayesjax.kernels.gaussian import Gaussian, gaussian
 from bayesjax.kernels.metropolis import MoveInfo
+from bayesjax.numerics import series
 
 # Enough to narrow a bracket by 1e20. A chain that runs out stays put, which is exact too.
 _MAX_SHRINKS = 100
@@ -183,21 +183,23 @@ class EllipticalSlice(Slicing):
         centre, whitened = self.prior.centre(flat.dtype), self.prior.whiten(flat)
         axis = self.prior.colour(fresh)
 
-        def at(angle: jax.Array) -> PyTree:
-            return unravel(centre + (flat - centre) * jnp.cos(angle) + axis * jnp.sin(angle))
+        def at(turns: jax.Array) -> tuple[PyTree, jax.Array]:
+            """The position, and the log of the prior there."""
+            # Otherwise XLA works them out again for each coordinate.
+            cos, sin = lax.optimization_barrier(series.on_circle(turns))
+            position = unravel(centre + (flat - centre) * cos + axis * sin)
+            return position, -0.5 * jnp.sum((whitened * cos + fresh * sin) ** 2)
 
-        def log_prior(angle: Any) -> jax.Array:
-            return -0.5 * jnp.sum((whitened * jnp.cos(angle) + fresh * jnp.sin(angle)) ** 2)
-
-        def line(angle: jax.Array) -> jax.Array:
+        def line(turns: jax.Array) -> jax.Array:
+            position, log_prior = at(turns)
             if isinstance(self.logdensity, WithPrior):
-                return evaluate(self.logdensity.loglikelihood, at(angle))
-            return evaluate(self.logdensity, at(angle)) - log_prior(angle)
+                return evaluate(self.logdensity.loglikelihood, position)
+            return evaluate(self.logdensity, position) - log_prior
 
         level = state.log_density + 0.5 * jnp.sum(whitened**2) + jnp.log(for_level)
-        high = 2 * math.pi * for_bracket
-        search = shrink(line, level, high - 2 * math.pi, high, streams.fold(noise, 2))
-        found = at(search.offset), search.height + log_prior(search.offset)
+        search = shrink(line, level, for_bracket - 1, for_bracket, streams.fold(noise, 2))
+        position, log_prior = at(search.offset)
+        found = position, search.height + log_prior
         return State(*select(search.found, found, state[:2]), None, _describe(search, flat.dtype))
 
 

@@ -10,7 +10,6 @@ from jax import lax
 
 from bayesjax import kernels, streams
 from bayesjax.arrays import Array
-from bayesjax.distributions import series
 from bayesjax.kernels.base import State, pytree_dataclass, static
 from bayesjax.kernels.metrics import Metric
 from bayesjax.kernels.noise import NUM_UNIFORMS, Noise
@@ -18,6 +17,7 @@ from bayesjax.models.staging import Sizes
 from bayesjax.montecarlo import laws
 from bayesjax.montecarlo.bridge import Bridge, Terms, usable_force
 from bayesjax.montecarlo.inputs import unwrap_key
+from bayesjax.numerics import series
 
 # Steps vary from particle to particle, so that none is stuck in a region narrower than the rest.
 _JITTER, _SHARE_OF_SMALL_STEPS, _SMALLEST = 0.15, 0.05, 0.03

@@ -1,5 +1,6 @@
 """Log-space arithmetic, in NumPy or JAX, whose derivatives stay finite at probability zero."""
 
+import numpy as np
 from jax import lax
 
 from bayesjax.arrays import Array, is_tracer, namespace
@@ -7,6 +8,9 @@ from bayesjax.arrays import Array, is_tracer, namespace
 
 def safe_log(x: Array) -> Array:
     xp = namespace(x)
+    if xp is np:
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(x))
     return xp.where(x == 0, -xp.inf, xp.log(xp.where(x == 0, 1, x)))
 
 

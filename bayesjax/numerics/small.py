@@ -4,12 +4,44 @@ A library call costs a microsecond and stops XLA from making one native loop, so
 are handled by elementwise arithmetic.
 """
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 _FUSED_PRODUCTS = 4096
 _UNROLLED_PIVOTS, _ELIMINATED_PIVOTS = 4, 24
+_UNBLOCKED_ENTRIES, _ENTRIES_PER_BLOCK, _WIDEST_BLOCKED_ROW = 2**15, 2**13, 256
+
+
+def scan(step: Callable[..., Any], start: Any, inputs: Any, reverse: bool = False) -> Any:
+    """`lax.scan`, in blocks if it is long.
+
+    With several cores, XLA makes no native loop of one that reads from a large array.
+    """
+    leaves = jax.tree.leaves(inputs)
+    length, entries = len(leaves[0]), max(leaf.size for leaf in leaves)
+    if entries <= _UNBLOCKED_ENTRIES or entries > length * _WIDEST_BLOCKED_ROW:
+        return lax.scan(step, start, inputs, reverse=reverse)
+    count = -(-entries // _ENTRIES_PER_BLOCK)
+    size = -(-length // count)
+
+    def in_blocks(leaf: jax.Array) -> jax.Array:
+        widths = [(0, count * size - length)] + [(0, 0)] * (leaf.ndim - 1)
+        return jnp.pad(leaf, widths, mode="edge").reshape(count, size, *leaf.shape[1:])
+
+    def unless_padding(carry: Any, row: Any) -> Any:
+        moved, outputs = step(carry, row[1])
+        return jax.tree.map(partial(jnp.where, row[0]), moved, carry), outputs
+
+    is_real = jnp.arange(count * size).reshape(count, size) < length
+    through_block = partial(lax.scan, unless_padding, reverse=reverse)
+    blocks = is_real, jax.tree.map(in_blocks, inputs)
+    end, outputs = lax.scan(through_block, start, blocks, reverse=reverse)
+    return end, jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:length], outputs)
 
 
 def times(left: jax.Array, right: jax.Array) -> jax.Array:

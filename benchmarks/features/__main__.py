@@ -5,6 +5,7 @@ import json
 import pkgutil
 import subprocess
 import sys
+import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -51,10 +52,12 @@ def main() -> None:
     job = importlib.import_module("benchmarks.features.__main__").measure
     records, failed = [], []
     for area in options.areas:
+        start = time.perf_counter()
         try:
             records += in_fresh_process(job, area)
         except subprocess.CalledProcessError:
             failed.append(area)
+        print(f"{area} took {time.perf_counter() - start:.0f} s", file=sys.stderr)
         path.write_text(json.dumps(records, indent=1) + "\n")
     header = ["Feature", "Size", "Peer", "Ours, ms", "Peer, ms", "Ratio", "Goal"]
     sections = [environment_line(describe_environment()), table(header, map(_cells, records), 3)]

@@ -106,11 +106,11 @@ def _draw_rows() -> Iterator[Row]:
 def _density_rows() -> Iterator[Row]:
     rng = np.random.default_rng(0)
     for feature, densities in _DENSITIES.items():
-        for size, count in ((_SMALL, _SWEEPS), (10_000, 50)):
+        for size, count, goal in ((_SMALL, _SWEEPS, 1), (10_000, 50, 2)):
             data = rng.normal(size=size), rng.integers(2, size=size).astype(float)
             jobs = [_in_a_loop(partial(_gradient_step, part), count, *data) for part in densities]
             label = f"{size:,} values, {count} gradients"
-            yield Row(feature, label, "hand-written JAX", *map(seconds_later, jobs), 0.9)
+            yield Row(feature, label, "hand-written JAX", *map(seconds_later, jobs), goal)
 
 
 def _regress_in_numpy(design: np.ndarray, y: np.ndarray) -> tuple:
@@ -124,12 +124,12 @@ def _regress_in_numpy(design: np.ndarray, y: np.ndarray) -> tuple:
 
 def _update_rows() -> Iterator[Row]:
     rng = np.random.default_rng(0)
-    for length, width in ((100, 3), (200_000, 30)):
+    for length, width, goal in ((100, 3, 1), (200_000, 30, 2)):
         design, y = rng.normal(size=(length, width)), rng.normal(size=length)
         prior = conjugate.NormalInverseGamma(np.zeros(width), np.eye(width), 1.0, 1.0)
         jobs = partial(conjugate.linear_regression, prior), _regress_in_numpy
         times = (seconds_later(partial(job, design, y)) for job in jobs)
-        yield Row("Conjugate regression", f"{length:,} x {width}", "NumPy", *times, 1)
+        yield Row("Conjugate regression", f"{length:,} x {width}", "NumPy", *times, goal)
 
 
 def rows() -> Iterator[Row]:

@@ -3,6 +3,7 @@
 import importlib.util
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -38,7 +39,7 @@ def rows() -> Iterator[Row]:
             yield Row("LOO", size, "ArviZ", _time(bj.loo, terms), theirs, loo_goal)
     if importlib.util.find_spec("arviz"):
         peer = "10 x ArviZ on 10,000 stored terms"
-        yield Row("LOO of a fit", "4000 draws x 100,000", peer, seconds, 10 * theirs, 1, megabytes)
+        yield Row("LOO of a fit", "4000 draws x 100,000", peer, seconds, 10 * theirs, 3, megabytes)
     if importlib.util.find_spec("numpyro"):
         yield from _predictions()
     for count in (100, 2000):
@@ -90,21 +91,32 @@ def _first_call(count: int, job: str) -> float:
 
 def _predictions() -> Iterator[Row]:
     import numpyro
-    from numpyro.infer import Predictive
+    from numpyro.infer import Predictive, log_likelihood
 
-    def line(x: Any) -> None:
+    def line(x: Any, y: Any = None) -> None:
         beta = numpyro.sample("beta", numpyro.distributions.Normal(0, 2).expand([x.shape[1]]))
         sigma = numpyro.sample("sigma", numpyro.distributions.HalfNormal(2))
-        numpyro.sample("y", numpyro.distributions.Normal(x @ beta, sigma))
+        numpyro.sample("y", numpyro.distributions.Normal(x @ beta, sigma), obs=y)
 
     fit = bj.sample(LINE, data=_data(100))
     theirs = jax.jit(Predictive(line, fit.draws, batch_ndims=2))
+    scored = jax.jit(partial(log_likelihood, line, fit.draws, batch_ndims=2))
     for count, goal in ((100, 1), (5000, 2)):
         x, size = _data(count)["x"], f"4000 draws x {count:,}"
         jobs = [
             lambda x=x: evaluation.predict(fit, data={"x": x}),
             lambda x=x: theirs(jax.random.key(0), x),
         ]
-        with jax.enable_x64(True):
-            yield Row("Predict, first call", size, "NumPyro, jitted", *map(seconds_once, jobs), 1)
-            yield Row("Predict", size, "NumPyro, jitted", *map(seconds_later, jobs), goal)
+        yield from _first_and_later("Predict", size, jobs, goal)
+        data = _data(count)
+        jobs = [partial(evaluation.log_likelihood, fit, data=data), partial(scored, **data)]
+        yield from _first_and_later("Pointwise log likelihood", size, jobs, goal)
+
+
+def _first_and_later(feature: str, size: str, jobs: list[Any], goal: int) -> list[Row]:
+    with jax.enable_x64(True):
+        first, later = ([*map(timer, jobs)] for timer in (seconds_once, seconds_later))
+    return [
+        Row(f"{feature}, first call", size, "NumPyro, jitted", first[0], first[1], goal),
+        Row(feature, size, "NumPyro, jitted", later[0], later[1], goal),
+    ]

@@ -23,6 +23,7 @@ def rows() -> Iterator[Row]:
         yield from _kalman_rows(100, 2, 1)
         yield from _kalman_rows(50_000, 4, 2)
         yield from _kalman_rows(2_000, 20, 10)
+        yield from _kalman_rows(2_000, 20, 10, missing=0)
 
 
 def _hmm_rows(steps: int, states: int, moves: str = "dense") -> Iterator[Row]:
@@ -59,14 +60,14 @@ def _hmm_rows(steps: int, states: int, moves: str = "dense") -> Iterator[Row]:
         yield Row(feature, size, "hmmlearn", seconds_later(lambda f=function: ours(f)), theirs, 1)
 
 
-def _kalman_rows(steps: int, states: int, series: int) -> Iterator[Row]:
-    """A twentieth of the values are missing. statsmodels is bound to its data beforehand."""
+def _kalman_rows(steps: int, states: int, series: int, missing: float = 0.05) -> Iterator[Row]:
+    """With no values missing, both reach a steady state. statsmodels is bound to its data first."""
     from statsmodels.tsa.statespace import kalman_smoother as peer_module
 
     rng = np.random.default_rng(0)
     transition = 0.9 * np.linalg.qr(rng.normal(size=(states, states)))[0]
     observation, y = rng.normal(size=(series, states)), rng.normal(size=(steps, series))
-    y[rng.random(y.shape) < 0.05] = np.nan
+    y[rng.random(y.shape) < missing] = np.nan
     model = exact.LinearGaussian(0.0, 1.0, transition, 0.5, observation, 1.0)
     peer = peer_module.KalmanSmoother(series, states)
     peer.bind(y)
@@ -75,9 +76,10 @@ def _kalman_rows(steps: int, states: int, series: int) -> Iterator[Row]:
     peer.initialize_known(np.zeros(states), np.eye(states))
     peer.smoother_output = peer_module.SMOOTHER_STATE | peer_module.SMOOTHER_STATE_COV
     np.testing.assert_allclose(exact.kalman_log_likelihood(model, y), peer.loglike())
-    size = f"{steps:,} steps, {states} states, {series} series"
+    size = f"{steps:,} steps, {states} states, {series} series, {missing:.0%} missing"
     for feature, function, method in (
         ("Kalman likelihood", exact.kalman_log_likelihood, peer.loglike),
+        ("Kalman filter", exact.kalman_filter, peer.filter),
         ("Kalman smoother", exact.kalman_smoother, peer.smooth),
     ):
         ours = seconds_later(lambda f=function: f(model, y))

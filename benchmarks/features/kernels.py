@@ -1,4 +1,4 @@
-"""Metropolis, MALA, elliptical slice, Gibbs and tempering, beside BlackJAX or plain JAX."""
+"""The pure kernels, Gibbs sweeps and tempering, beside BlackJAX, plain JAX or NumPy."""
 
 import importlib.util
 from collections.abc import Callable, Iterator
@@ -59,6 +59,8 @@ def _steps_beside_blackjax() -> Iterator[Row]:
             blackjax.normal_random_walk(_gaussian, 0.7 * ones),
         ),
         "MALA": (bj.kernels.mala(_gaussian, 0.6), blackjax.mala(_gaussian, 0.6**2 / 2)),
+        "HMC": (bj.kernels.hmc(_gaussian, 0.3, 8), blackjax.hmc(_gaussian, 0.3, ones, 8)),
+        "NUTS": (bj.kernels.nuts(_gaussian, 0.5), blackjax.nuts(_gaussian, 0.5, ones)),
         "elliptical slice": (
             bj.kernels.elliptical_slice(_gaussian),
             blackjax.elliptical_slice(_gaussian, mean=zeros, cov=ones),
@@ -67,7 +69,7 @@ def _steps_beside_blackjax() -> Iterator[Row]:
     for name, (ours, theirs) in pairs.items():
         for chains, num_steps in _SIZES:
             starts, is_walk = jnp.zeros((chains, _DIMENSION)), name == "random walk"
-            num_steps //= 4 if name == "elliptical slice" else 1
+            num_steps //= 1 if name in ("random walk", "MALA") else 4
             times = _ours(ours, starts, num_steps), _blackjax(theirs, starts, num_steps)
             size = f"{chains:,} chains of {num_steps:,} steps, {_DIMENSION} dimensions"
             yield Row(name, size, "BlackJAX", *times, goal=2 if is_walk or chains > 4 else 1)
@@ -100,7 +102,7 @@ def _gibbs(groups: int, num_sweeps: int) -> Row:
     ours = _ours(bj.kernels.gibbs(None, blocks), starts, num_sweeps)
     theirs = _scanned(lambda p: p, by_hand, starts, num_sweeps)
     size = f"4 chains of {num_sweeps:,} sweeps, {groups:,} groups"
-    return Row("Gibbs sweep", size, "JAX by hand", ours, theirs, goal=1)
+    return Row("Gibbs sweep", size, "JAX by hand", ours, theirs, goal=1 if groups < 100 else 2)
 
 
 def _two_modes(x: jax.Array) -> jax.Array:

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import numpy as np
 
-_SECONDS_OF_REPEATS = 0.5
+_SECONDS_OF_REPEATS = 0.2
 
 
 def _peak_megabytes() -> float:
@@ -44,12 +45,25 @@ def seconds_once(job: Callable[[], Any]) -> float:
 
 
 def seconds_later(job: Callable[[], Any]) -> float:
-    """The best of the calls after the first, repeated for half a second."""
+    """The best of the calls after the first, repeated for a fifth of a second."""
     seconds_once(job)
     times = [seconds_once(job)]
     while sum(times) < _SECONDS_OF_REPEATS and len(times) < 200:
         times.append(seconds_once(job))
     return min(times)
+
+
+def compare(
+    feature: str,
+    size: str,
+    peer: str,
+    ours: Callable[[], Any],
+    theirs: Callable[[], Any],
+    goal: float,
+) -> Row:
+    """Of later calls of two jobs that must give the same numbers."""
+    np.testing.assert_allclose(ours(), theirs(), rtol=1e-6, atol=1e-9, err_msg=feature)
+    return Row(feature, size, peer, seconds_later(ours), seconds_later(theirs), goal)
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -185,3 +185,30 @@ def test_columns_are_updated_independently():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ModelError, match=message):
         call()
+
+
+@pytest.mark.parametrize("noise", [1.0, 1e-7])
+def test_a_long_regression_keeps_its_digits_however_close_the_fit(noise):
+    rng = np.random.default_rng(0)
+    design = rng.normal(size=(150_001, 4))
+    y = design.sum(axis=1) + noise * rng.normal(size=len(design))
+    prior = conjugate.NormalInverseGamma(np.ones(4), 1e-12 * np.eye(4), 1.0, 1e-30)
+    posterior = conjugate.linear_regression(prior, design, y).posterior
+    fitted, (squares,), *_ = np.linalg.lstsq(design, y)
+    assert_allclose(posterior.loc, fitted)
+    assert_allclose(posterior.rate, squares / 2, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("changes", "y", "message"),
+    [
+        ({"precision_matrix": -np.eye(3)}, Y, "positive definite"),
+        ({"loc": np.full(3, np.nan)}, Y, "loc"),
+        ({"rate": -1.0}, Y, "rate"),
+        ({}, Y * np.inf, "y is"),
+    ],
+)
+def test_a_regression_names_the_bad_number(changes, y, message):
+    prior = conjugate.NormalInverseGamma(np.zeros(3), np.eye(3), 1.0, 1.0)._replace(**changes)
+    with pytest.raises(ModelError, match=message):
+        conjugate.linear_regression(prior, DESIGN, y)

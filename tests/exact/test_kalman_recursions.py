@@ -6,6 +6,7 @@ from scipy import linalg, stats
 import bayesjax as bj
 from bayesjax import exact
 from bayesjax.exact import LinearGaussian
+from bayesjax.numerics import small
 
 SCALAR = LinearGaussian(0, 1, 0.9, 0.5, 1, 1)
 Y = [0.5, 1.2, 0.3, -0.4, 0.9]
@@ -88,6 +89,27 @@ def test_worked_values():
 def test_the_smoother_matches_conditioning_the_joint_gaussian(case):
     for found, expected in zip(exact.kalman_smoother(*case), by_conditioning(*case), strict=True):
         np.testing.assert_allclose(found, expected, 1e-7, 1e-7)
+
+
+def test_a_steady_state_changes_no_answer():
+    model, _ = random_case(8, 3)
+    y = np.random.default_rng(1).normal(size=(300, 3))
+    y[100:180, 1] = y[250] = np.nan
+    by_time = model._replace(transition=np.broadcast_to(model.transition, (300, 8, 8)))
+    pairs = zip(exact.kalman_smoother(model, y), exact.kalman_smoother(by_time, y), strict=True)
+    for found, expected in pairs:
+        np.testing.assert_allclose(found, expected, 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_scan_in_blocks_is_a_scan(reverse, x64):
+    def step(total, x):
+        return 0.9 * total + x.sum(), total * x
+
+    inputs = np.random.default_rng(0).normal(size=(20_011, 2))
+    found, expected = (f(step, 1.0, inputs, reverse=reverse) for f in (small.scan, jax.lax.scan))
+    for pair in zip(found, expected, strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-12)
 
 
 def test_missing_rows_at_the_end_forecast():

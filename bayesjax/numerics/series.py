@@ -31,10 +31,20 @@ def log1p(x: jax.Array) -> jax.Array:
 def box_muller(radii: jax.Array, turns: jax.Array) -> jax.Array:
     """A normal number from two uniform ones. A quarter turn more gives an independent one."""
     quarters = 1 - abs(4 * (turns - jnp.floor(turns)) - 2)
-    sine = quarters * polynomial(_SINE[::-1], quarters * quarters)
-    return apart(jnp.sqrt(-2 * log(radii))) * apart(sine)
+    return apart(jnp.sqrt(-2 * log(radii))) * apart(_sine(quarters))
+
+
+def on_circle(turns: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The cosine and sine of an angle in whole turns, within 1e-12. They are exact at zero."""
+    half = 2 * (turns - jnp.round(turns))
+    sine, cosine = _sine(half), _sine(1 - abs(half))
+    return 1 - 2 * sine * sine, 2 * sine * cosine
 
 
 def apart(x: jax.Array) -> jax.Array:
     """`x`, from a loop of its own. A processor overlaps the entries of short loops only."""
     return lax.optimization_barrier(x) if x.size >= _WORTH_A_LOOP else x
+
+
+def _sine(quarters: jax.Array) -> jax.Array:
+    return quarters * polynomial(_SINE[::-1], quarters * quarters)
