@@ -7,16 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from bayesjax.cores import thread_pool
 from bayesjax.errors import ModelError
 from bayesjax.models.compiled import compile_once
 from bayesjax.models.host import shared, tape_of
 from bayesjax.models.lifted import Lifted
 from bayesjax.models.precision import computing_in
 
-_ENTRIES_PER_CHUNK = 2**21
-_MOST_COMPILED_ROWS = 1024
-# XLA fuses most intermediate arrays away, so its chunks can be this much longer.
-_FUSION = 8
+# A chunk should fit a cache, but hold enough rows to outweigh NumPy's calls.
+_ENTRIES_PER_CHUNK, _LEAST_NUMPY_ROWS, _MOST_ENTRIES = 2**19, 16, 2**21
+_MOST_COMPILED_ROWS, _FUSION = 1024, 32
 # Past this many entries in all, XLA's fused loops repay their compile.
 _MOST_NUMPY_ENTRIES = 1e8
 
@@ -28,24 +28,8 @@ def map_points(function: Lifted, x: np.ndarray) -> Any:
     """
     rows = x.reshape(-1, x.shape[-1]).astype(function.width, copy=False)
     results = _allocate(function, len(rows))
-    tape = tape_of(function.program)
-    in_numpy = tape.is_complete and tape.entries * len(rows) <= _MOST_NUMPY_ENTRIES
-    size = max(1, _ENTRIES_PER_CHUNK // tape.entries)
-    compiled_size = max(1, min(_FUSION * _ENTRIES_PER_CHUNK // tape.entries, _MOST_COMPILED_ROWS))
-    constants = list(map(shared, function.constants))
-    start = 0
-    while start < len(rows):
-        chunk = rows[start : start + (size if in_numpy else compiled_size)]
-        if in_numpy:
-            values = tape.run([*constants, chunk])
-            if any(value is None for value in values):
-                in_numpy = False
-                continue
-        else:
-            values = _run_compiled(function, chunk, compiled_size)
-        for result, value in zip(results, values, strict=True):
-            result[start : start + len(chunk)] = value
-        start += len(chunk)
+    if not _fill_in_numpy(function, rows, results):
+        _fill_compiled(function, rows, results)
     shaped = [result.reshape(x.shape[:-1] + result.shape[1:]) for result in results]
     return jax.tree.unflatten(function.outputs, shaped)
 
@@ -73,11 +57,41 @@ def _allocate(function: Lifted, count: int) -> list[np.ndarray]:
     ]
 
 
-def _run_compiled(function: Lifted, chunk: np.ndarray, size: int) -> list[np.ndarray]:
-    padded = np.pad(chunk, ((0, size - len(chunk)), (0, 0)), mode="edge")
+def _fill_in_numpy(function: Lifted, rows: np.ndarray, results: list[np.ndarray]) -> bool:
+    """Whether NumPy was the one to do it."""
+    tape, constants = tape_of(function.program), list(map(shared, function.constants))
+    if len(rows) and not (tape.is_complete and tape.entries * len(rows) <= _MOST_NUMPY_ENTRIES):
+        return False
+    least = min(_LEAST_NUMPY_ROWS, _MOST_ENTRIES // tape.entries)
+    size = max(1, least, _ENTRIES_PER_CHUNK // tape.entries)
+    for start in range(0, len(rows), size):
+        values = tape.run([*constants, rows[start : start + size]])
+        if any(value is None for value in values):
+            return False
+        for result, value in zip(results, values, strict=True):
+            result[start : start + size] = value
+    return True
+
+
+def _fill_compiled(function: Lifted, rows: np.ndarray, results: list[np.ndarray]) -> None:
+    # XLA fuses most intermediate arrays away, so the results are what must fit a cache.
+    by_results = _ENTRIES_PER_CHUNK * 8 // max(bytes_per_point(function), 1)
+    by_memory = _FUSION * _MOST_ENTRIES // tape_of(function.program).entries
+    size = max(1, min(by_results, by_memory, _MOST_COMPILED_ROWS))
     with computing_in(function.dtype):
-        values = compile_once(_over_rows, function, padded)(function, padded)
-    return [np.asarray(value)[: len(chunk)] for value in values]
+        program = compile_once(_over_rows, function, np.resize(rows, (size, rows.shape[1])))
+
+    def fill(start: int) -> None:
+        chunk = rows[start : start + size]
+        with computing_in(function.dtype):
+            values = program(function, np.resize(chunk, (size, chunk.shape[1])))
+        for result, value in zip(results, values, strict=True):
+            result[start : start + size] = np.asarray(value)[: len(chunk)]
+
+    with thread_pool() as pool:
+        # The user's callbacks need not be safe on threads.
+        run = pool.map if pool and function.program.is_shared else map
+        list(run(fill, range(0, len(rows), size)))
 
 
 def _over_rows(function: Lifted, rows: jax.Array) -> list[jax.Array]:
