@@ -14,7 +14,7 @@ from jax import lax
 
 _FUSED_PRODUCTS = 4096
 _UNROLLED_PIVOTS, _ELIMINATED_PIVOTS = 4, 24
-_UNBLOCKED_ENTRIES, _ENTRIES_PER_BLOCK, _WIDEST_BLOCKED_ROW = 2**15, 2**13, 256
+_UNBLOCKED_ENTRIES, _ENTRIES_PER_BLOCK, _WIDEST_BLOCKED_ROW = 2**15, 2**11, 64
 
 
 def scan(step: Callable[..., Any], start: Any, inputs: Any, reverse: bool = False) -> Any:
