@@ -10,6 +10,7 @@ import bayesjax as bj
 from bayesjax import distributions as dist
 from bayesjax.exact import conjugate
 from bayesjax.gibbs import plan_sweep
+from bayesjax.models import sketches
 from bayesjax.models.target import build_target
 
 CHAINS, ROUNDS = 4000, 5
@@ -70,5 +71,6 @@ def test_sweeps_keep_the_joint_distribution(model, x64):
 
 def test_a_wrong_conditional_is_caught(monkeypatch, x64):
     right = conjugate.update_gamma
+    monkeypatch.setattr(sketches, "_kept", {})
     monkeypatch.setattr(conjugate, "update_gamma", lambda prior, n, s: right(prior, 2 * n, 2 * s))
     assert largest_error(MIXTURE) > Z_LIMIT
