@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
+from bayesjax import streams
 from bayesjax.adaptation import approach, settle
 from bayesjax.adaptation.fisher import Spectrum
 from bayesjax.adaptation.forms import Form, choose_form
@@ -112,12 +113,18 @@ def _tune(
     kernel: Hamiltonian, states: State, key: jax.Array, num_steps: int, metric: str, target: float
 ) -> tuple[Hamiltonian, State]:
     form = choose_form(metric, _flat(states.position).shape[1])
-    approach_key, settle_key = jax.random.split(key)
+    approach_key, settle_key = (streams.fold(key, phase) for phase in range(2))
     windows = min(num_steps // (3 * approach.WINDOW), _MAX_APPROACH_WINDOWS)
     states, spectrum, step_size = _approach(kernel, states, approach_key, windows, form)
     geometry = settle.Geometry(spectrum)
     kernel = settle.retuned(kernel, geometry, form, step_size, settle.FIRST_MAX_STEPS)
     return _settle(kernel, states, settle_key, num_steps - windows * approach.WINDOW, form, target)
+
+
+def _keys(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """As `jax.random.split`, whose generator would be much of the compile."""
+    indices = jnp.arange(np.prod(shape), dtype=np.uint32)
+    return jax.vmap(streams.fold, (None, 0))(key, indices).reshape(shape)
 
 
 def _flat(trees: Any) -> jax.Array:
@@ -168,7 +175,7 @@ def _approach(
     chains, dimension = scale.shape
     step_sizes = jnp.full(chains, approach.FIRST_STEP_SIZE, scale.dtype)
     recent = _still_window(states, step_sizes, approach.memory(dimension))
-    keys = jax.random.split(key, (windows, chains, approach.WINDOW))
+    keys = _keys(key, (windows, chains, approach.WINDOW))
     states, _, recent, scale = lax.scan(next_window, (states, step_sizes, recent, scale), keys)[0]
     with jax.default_matmul_precision("highest"):
         return states, *approach.hand_over(recent, scale, form.capacity)
@@ -203,5 +210,5 @@ def _settle(
         return (kernel, states, window), None
 
     history = _still_window(states, jnp.full(chains, kernel.step_size), length)
-    inputs = jnp.arange(windows), jax.random.split(key, (windows, chains, length))
+    inputs = jnp.arange(windows), _keys(key, (windows, chains, length))
     return lax.scan(next_window, (kernel, states, history), inputs)[0][:2]

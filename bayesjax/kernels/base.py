@@ -161,10 +161,6 @@ class Kernel(abc.ABC):
         """Whether `move` leaves the log density stale."""
         return False
 
-    def cheap_noise(self, state: State, key: jax.Array) -> PyTree:
-        """`noise`, without any Threefry that would be most of the cost of many short steps."""
-        return self.noise(state, key)
-
     def move(self, state: State, noise: PyTree) -> tuple[State, PyTree]:
         """`step` and its legs, less any work that the next move does not need: see `refresh`."""
         end = self.step(state, noise)

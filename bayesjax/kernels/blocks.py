@@ -113,7 +113,7 @@ class KernelBlock(Block):
     def noise(self, position: PyTree, key: jax.Array) -> PyTree:
         value = self.place.get(position)
         state = State(value, jnp.zeros((), float_width(value)), None, None)
-        return self.kernel.cheap_noise(state, key)
+        return self.kernel.noise(state, key)
 
     def update(self, joint: LogDensity, position: PyTree, known: Array, noise: PyTree) -> Outcome:
         kernel, value = self._given_rest(joint, position), self.place.get(position)

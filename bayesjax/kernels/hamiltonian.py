@@ -114,14 +114,6 @@ class Hamiltonian(Kernel):
         return State(position, log_density, unravel(gradient), blank_info(flat.dtype))
 
     def noise(self, state: State, key: jax.Array) -> Noise:
-        flat, _ = ravel_pytree(state.position)
-        momentum_key, uniform_key = jax.random.split(key)
-        return Noise(
-            jax.random.normal(momentum_key, flat.shape, flat.dtype),
-            jax.random.uniform(uniform_key, (NUM_UNIFORMS,), flat.dtype),
-        )
-
-    def cheap_noise(self, state: State, key: jax.Array) -> Noise:
         dtype = state.log_density.dtype
         return Noise(
             streams.normal(key, 0, (count_coordinates(state.position),), dtype),

@@ -130,7 +130,7 @@ class Tempering(Kernel):
         (count, dimension), dtype = state.replicas.positions.shape, state.log_density.dtype
 
         def of_rung(kernel: Kernel, rung: jax.Array) -> PyTree:
-            return kernel.cheap_noise(State(*state[:4]), streams.fold(key, 2 + rung))
+            return kernel.noise(State(*state[:4]), streams.fold(key, 2 + rung))
 
         return LadderNoise(
             self._on_rungs(of_rung, dtype, jnp.arange(count - 1)),

@@ -1,6 +1,5 @@
 """The Metropolis-adjusted Langevin algorithm, which is one leapfrog step and an accept step."""
 
-import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
@@ -15,9 +14,6 @@ from bayesjax.kernels.noise import Noise
 @pytree_dataclass
 class MALA(Hamiltonian):
     """The change in kinetic energy over the step is the Hastings correction."""
-
-    def noise(self, state: State, key: jax.Array) -> Noise:
-        return self.cheap_noise(state, key)
 
     def step(self, state: State, noise: Noise) -> State:
         return self.finish(state, self.advance(state, self.open_leg(self.begin(state, noise))))

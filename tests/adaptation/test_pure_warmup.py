@@ -45,7 +45,8 @@ def test_warmup_and_run_give_the_target_under_jit(build, metric, dtype):
     assert trace.position["z"].shape == (4, 1000, 2) and trace.position["a"].dtype == dtype
     assert_moments(flat(trace.position), 3, SCALES)
     assert trace.info.acceptance.mean() > 0.7
-    assert trace.info.num_steps.mean() < {"auto": 1.5, "diagonal": 8, "low_rank": 8}[metric]
+    # Over keys, a diagonal metric takes 7 ± 1 steps, and none at all would take thousands.
+    assert trace.info.num_steps.mean() < {"auto": 1.5, "diagonal": 12, "low_rank": 8}[metric]
 
 
 def test_warmup_maps_over_data_sets_and_tunes_each_apart():
