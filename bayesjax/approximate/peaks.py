@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesjax.approximate.boundary import EDGE
+from bayesjax.approximate.lbfgs import Point
 from bayesjax.approximate.mode import Mode, find_mode, find_modes
 from bayesjax.approximate.objective import BATCH, Objective
 from bayesjax.approximate.scouts import climb_together
@@ -17,11 +18,11 @@ _COMPARABLE = 4.0
 _DEPTH = 10.0
 _TIE = 1e-3
 # In multiply-adds, for one gradient of every scout.
-_SCOUTING_WORK, _FEWEST_SCOUTS, _MOST_SCOUTS = 6e6, 4, 2 * BATCH
+_SCOUTING_WORK, _FEWEST_SCOUTS, _MOST_SCOUTS = 6e6, 4, BATCH
 _SEARCHES, _ROUNDS, _SPARE_GRADIENTS = 3, 4, 1000
 # Of starts around `init`, in units of the way to the mode; and around the mode, in its own widths.
 _FROM_INIT, _FROM_MODE, _WIDEST_BOUNDED = (1.0, 50.0), (4.0, 100.0), 2.0
-_ON_THE_WAY = np.array([[0.2], [0.5], [0.7]])
+_ON_THE_WAY = np.array([[0.02], [0.1], [0.3], [0.5], [0.8], [0.95]])
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,9 @@ def look_around(objective: Objective, first: Mode, *, by_mass: bool, effort: int
         candidates = _scout(objective, home, effort, generator)
         limit = objective.num_gradients + allowance
         for position in candidates:
-            if objective.num_gradients < limit and not any(_is_at(m, position) for m in modes):
-                modes += _confirmed(objective, position, first.factor is not None, by_mass)
+            is_new = objective.num_gradients < limit and not any(_is_at(m, position) for m in modes)
+            if is_new and _has_valley(objective, start := objective(position), home.point):
+                modes += _confirmed(objective, start, first.factor is not None, by_mass)
         if (peaks := _ranked(objective, modes, by_mass)).best is home:
             break
     return peaks
@@ -94,22 +96,28 @@ def _dispersed(
 ) -> np.ndarray:
     """First the mode's images under the usual symmetries, of sign and of labels."""
     mode, init = home.point.position, objective.target.points[0]
-    reverse = np.concat([mode[at][::-1] for at in objective.target.layout.slices.values()])
-    images = [np.where(objective.bounded, mode, -mode), reverse, 2 * init - mode]
+    blocks = [np.arange(at.start, at.stop) for at in objective.target.layout.slices.values()]
+    swapped = mode.copy()
+    for size in {len(block) for block in blocks}:
+        alike = np.array(
+            [b for b in blocks if len(b) == size and not objective.bounded[b].any()], int
+        )
+        swapped[alike] = mode[alike[::-1]]
+    reverse = np.concat([mode[block[::-1]] for block in blocks])
+    images = [np.where(objective.bounded, mode, -mode), reverse, swapped, 2 * init - mode]
+    images = [image for image in images if not np.array_equal(image, mode)]
     way = np.maximum(1, np.abs(mode - init))
-    radii = np.geomspace(*np.transpose([_FROM_INIT, _FROM_MODE]), -(-count // 4))
+    radii = np.geomspace(*np.transpose([_FROM_INIT, _FROM_MODE]), max(count // 4 - 1, 2))
     widths = radii[:, :, None] * np.stack([way, home.sd])
     widths = np.where(objective.bounded, np.minimum(widths, _WIDEST_BOUNDED), widths)
     offsets = widths * generator.standard_normal(widths.shape)
     scattered = np.stack([init, mode]) + np.stack([offsets, -offsets], axis=1)
-    return np.concat([images, scattered.reshape(-1, len(mode))])[:count]
+    return np.vstack([*images, scattered.reshape(-1, len(mode))])[:count]
 
 
-def _confirmed(
-    objective: Objective, position: np.ndarray, hessian: bool, needs_volume: bool
-) -> list[Mode]:
+def _confirmed(objective: Objective, start: Point, hessian: bool, needs_volume: bool) -> list[Mode]:
     try:
-        mode = find_mode(objective, objective(position), hessian=hessian, max_rounds=_ROUNDS)
+        mode = find_mode(objective, start, hessian=hessian, max_rounds=_ROUNDS)
     except ModelError:
         return []
     return [] if mode.failure or (needs_volume and hessian and not _has_volume(mode)) else [mode]
@@ -148,9 +156,11 @@ def _is_at(mode: Mode, position: np.ndarray) -> bool:
 
 
 def _are_apart(objective: Objective, mode: Mode, other: Mode) -> bool:
-    """Whether a valley lies between, so that they are not two points of one level ridge."""
-    start, end = mode.point, other.point
-    if _is_at(other, start.position) and _is_at(mode, end.position):
-        return False
+    is_same = _is_at(other, mode.point.position) and _is_at(mode, other.point.position)
+    return not is_same and _has_valley(objective, mode.point, other.point)
+
+
+def _has_valley(objective: Objective, start: Point, end: Point) -> bool:
+    """Whether the density dips between them, as it does not on one slope or one level ridge."""
     between = objective.at_many(start.position + _ON_THE_WAY * (end.position - start.position))[0]
     return bool(between.min() < min(start.value, end.value) - _TIE)

@@ -8,8 +8,7 @@ import numpy as np
 from bayesjax.approximate.lbfgs import LONGEST_BOUNDED_STEP, two_loop
 from bayesjax.approximate.objective import Surface
 
-MAX_STEPS = 40
-_MEMORY, _GROWTH = 6, 4.0
+_MAX_STEPS, _MEMORY, _GROWTH = 32, 6, 4.0
 # The square of the distance left, in standard deviations, at which a scout rests.
 _ARRIVED = 1e-3
 # A long first step would leave the start's own basin. This is a share of the distance from home.
@@ -38,7 +37,7 @@ def climb_together(
     slopes = np.nan_to_num(times(gradients, factor))
     reach, unit = _FIRST_REACH * distances[:, None], np.ones((len(starts), 1))
     pairs: deque[tuple] = deque(maxlen=_MEMORY)
-    for _ in range(MAX_STEPS):
+    for _ in range(_MAX_STEPS):
         moves = two_loop(slopes, pairs, lambda rows: unit * rows)  # noqa: B023
         is_active = np.vecdot(slopes, moves + slopes) > _ARRIVED
         if not is_active.any():

@@ -43,6 +43,19 @@ def test_an_unordered_mixture_is_reported():
 
 
 @pytest.mark.slow
+def test_so_is_one_whose_components_are_separate_variables():
+    model = bj.Model(
+        first=dist.Normal(0, 100),
+        second=dist.Normal(0, 100),
+        y=lambda first, second: dist.Mixture(
+            [0.5, 0.5], dist.Normal(jnp.stack([first, second]), 1)
+        ),
+    )
+    with pytest.warns(bj.ConvergenceWarning, match="another peak, apart in first, second"):
+        bj.laplace(model, {"first": 90.0, "second": 91.0}, data=GROUPS)
+
+
+@pytest.mark.slow
 def test_an_ordered_mixture_passes():
     assert bj.laplace(mixture(dist.Ordered(dist.Normal(100, 10).iid(2))), data=GROUPS).converged
 
