@@ -19,7 +19,7 @@ from bayesjax.montecarlo.moves import Moving, Recipe
 
 MAX_DIMENSION = 100
 LEAST_MEMBERS = 6
-_MAX_CLUSTERS, _TRIES = 8, 3
+MAX_CLUSTERS, _TRIES = 8, 3
 # The distance between two groups' means over the sum of their standard deviations. Cutting one
 # Gaussian in half gives 1.3, and cutting off its tail up to 2.5.
 _APART = 3.0
@@ -46,9 +46,9 @@ class Clusters:
         heights = np.log(weights) - np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)
         means, spare = (
             np.array([group.mean(axis=0) for group in groups]),
-            _MAX_CLUSTERS - len(groups),
+            MAX_CLUSTERS - len(groups),
         )
-        copies = np.minimum(np.arange(_MAX_CLUSTERS), len(groups) - 1)
+        copies = np.minimum(np.arange(MAX_CLUSTERS), len(groups) - 1)
         return cls(
             np.pad(weights, (0, spare)),
             means[copies],
@@ -75,7 +75,7 @@ def split_apart(positions: np.ndarray) -> list[np.ndarray]:
     pending = [np.arange(len(positions))]
     while pending:
         group = pending.pop()
-        has_room = len(whole) + len(pending) + 2 <= _MAX_CLUSTERS
+        has_room = len(whole) + len(pending) + 2 <= MAX_CLUSTERS
         is_low = _widest_cut(positions[group].T.copy()) if has_room else None
         if is_low is None:
             whole.append(group)

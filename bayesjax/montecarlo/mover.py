@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from bayesjax.models.compiled import compile_once
+from bayesjax.models.precision import FLOAT64, computing_in
 from bayesjax.models.staging import batch_size, evaluate
 from bayesjax.montecarlo import jumps, moves
 from bayesjax.montecarlo.bridge import Bridge, Terms
 from bayesjax.montecarlo.moves import Moved, Moving, Recipe, Tuning
-from bayesjax.montecarlo.tuning import Memory, Pace, fit_metric
+from bayesjax.montecarlo.tuning import Fitted, Memory, Pace
 
 MAX_MOVES = 30
 # Moves stop once every correlation with their start is low enough, or has fallen by less than
@@ -45,6 +47,9 @@ class Mover:
     ) -> None:
         self.recipe, self.num_moves, self.rng = recipe, num_moves, rng
         self._bridge, self._pool = bridge, pool
+        self._fitted: list[Fitted] = []
+        self._modes: list[jumps.Clusters] = []
+        self._compiled: dict[Callable, Callable] = {}
         self._halves = slice(0, count - count // 2), slice(count - count // 2, count)
         copies = [[likelihood] * len(weights) for likelihood, weights in bridge.earlier]
         self._size = batch_size((bridge.log_prior, bridge.likelihood, copies), count - count // 2)
@@ -60,7 +65,7 @@ class Mover:
 
         return self._over_batches(work, positions)
 
-    def find_modes(self, positions: np.ndarray) -> list[jumps.Clusters]:
+    def _find_modes(self, positions: np.ndarray) -> list[jumps.Clusters]:
         """A proposal from each half, or none if the particles form one cluster."""
         if any(self.recipe.is_discrete) or positions.shape[1] > jumps.MAX_DIMENSION:
             return []
@@ -76,16 +81,19 @@ class Mover:
         ]
 
     def refresh(
-        self, particles: Moving, temperature: float, enough: float, pace: Pace, modes: Any
+        self, particles: Moving, temperature: float, enough: float, pace: Pace, before: np.ndarray
     ) -> tuple[Moved, Pace, Outcome]:
-        """The particles after the moves asked for, or when correlations are under `enough`."""
+        """The particles after the moves asked for, or when correlations are under `enough`.
+
+        `before` holds their positions before resampling, which has no copies among them.
+        """
         bridge = replace(self._bridge, temperature=np.float64(temperature))
-        fits = [fit_metric(rows_of(particles, half), self.recipe.mask) for half in self._halves]
+        fits = self._tune(particles, before, is_last=temperature == 1)
         memory, history, rates = Memory(particles), [], []
         for _ in range(self.num_moves or MAX_MOVES):
-            if modes:
-                particles = self._each_half(jumps.jump, bridge, modes, particles)
-            tunings = [Tuning(*fit, *pace.steps()) for fit in fits]
+            if self._modes:
+                particles = self._each_half(jumps.jump, bridge, self._modes, particles)
+            tunings = [Tuning(fit.metric, fit.integer_scale, *pace.steps()) for fit in fits]
             moved = self._each_half(moves.move, bridge, tunings, particles)
             particles, pace = moved.particles, pace.after(moved.acceptance)
             history.append(memory.correlations(particles))
@@ -96,14 +104,34 @@ class Mover:
                 is_done |= history[-1 - _STALL_MOVES] - history[-1] < _STALL
             if self.num_moves is None and is_done.all():
                 break
+        if len(rates) > 1:
+            self._fitted = []
         outcome = Outcome(len(rates), float(np.mean(rates)), max(float(history[-1].max()), 0.0))
         return moved, pace, outcome
+
+    def _tune(self, particles: Moving, before: np.ndarray, is_last: bool) -> list[Fitted]:
+        """A fit costs about as much as a cheap move, so one that served well is rescaled."""
+        halves, mask = [rows_of(particles, half) for half in self._halves], self.recipe.mask
+        kept = [
+            fit.stretched_to(half, mask) for fit, half in zip(self._fitted, halves, strict=False)
+        ]
+        if kept and all(kept) and not (self._modes or is_last):
+            return kept  # type: ignore[return-value]
+        self._fitted, self._modes = (
+            [Fitted.to(half, mask) for half in halves],
+            self._find_modes(before),
+        )
+        return self._fitted
 
     def _each_half(self, program: Any, bridge: Bridge, fits: Any, particles: Moving) -> Any:
         keys = self.rng.integers(2**32, size=(len(self._batches), 2), dtype=np.uint32)
 
         def work(index: int, side: int, rows: Moving) -> Any:
-            return evaluate(program, bridge, self.recipe, fits[1 - side], keys[index], rows)
+            arguments = bridge, self.recipe, fits[1 - side], keys[index], rows
+            with computing_in(FLOAT64):
+                if program not in self._compiled:
+                    self._compiled[program] = compile_once(program, *arguments)
+                return jax.tree.map(np.asarray, self._compiled[program](*arguments))
 
         return self._over_batches(work, particles)
 

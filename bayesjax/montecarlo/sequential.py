@@ -15,12 +15,12 @@ from bayesjax.diagnostics.judged import JudgedLazily, warn_if_untrusted
 from bayesjax.diagnostics.precision import ess_bulk
 from bayesjax.diagnostics.problems import Problem
 from bayesjax.diagnostics.summary import Summary, summarize
-from bayesjax.errors import ModelError
+from bayesjax.errors import ModelError, citing
 from bayesjax.models.failures import not_differentiable
 from bayesjax.models.precision import FLOAT64, computing_in
 from bayesjax.models.staging import Sizes, evaluate
 from bayesjax.models.target import Target
-from bayesjax.montecarlo import inputs, moves, tempering
+from bayesjax.montecarlo import inputs, jumps, moves, tempering
 from bayesjax.montecarlo.bridge import (
     Batch,
     Bridge,
@@ -28,6 +28,7 @@ from bayesjax.montecarlo.bridge import (
     require_no_local_variables,
     require_same_prior,
 )
+from bayesjax.montecarlo.lost_modes import Lost, find_lost, guided_start
 from bayesjax.montecarlo.mover import Mover
 from bayesjax.montecarlo.moves import Recipe
 from bayesjax.montecarlo.resampling import Resampler
@@ -51,6 +52,7 @@ class Particles(JudgedLazily):
     _schedule: Schedule
     _population: Population
     _seed: tuple[int, ...]
+    _lost: tuple[Lost, ...] = ()
 
     @property
     def log_evidence(self) -> float:
@@ -98,7 +100,8 @@ class Particles(JudgedLazily):
         batch = read_batch(self._source, self._prior, data)
         require_no_local_variables(self._source, batch.target)
         require_same_prior(self._batches[0].target, batch.target, self._population.positions)
-        return warn_if_untrusted(_advance(replace(self, _batches=(*self._batches, batch))))
+        batches = (*self._batches, batch)
+        return warn_if_untrusted(_advance(replace(self, _batches=batches), _bridge(batches)))
 
     @cached_property
     def _named(self) -> dict[str, np.ndarray]:
@@ -119,6 +122,12 @@ class Particles(JudgedLazily):
                 "vague prior, or reparameterise the model so that the moves mix."
             )
         yield from self._diversity_problems()
+        if self._lost:
+            yield Problem(
+                f"The particles missed a mode that holds {self._lost[0].share:.0%} of the mass "
+                "or more, so the evidence is too low. Fit all the data at once with the default "
+                "temperatures and moves, raise num_particles, or narrow a vague prior."
+            )
         if share := self._population.undefined_share:
             text = f"The density was NaN at {share:.2%} of the particles, and taken to be zero."
             yield Problem(text, is_fatal=False)
@@ -184,38 +193,57 @@ def smc(
         raise ModelError("bj.smc decides its stages as it goes, so call it outside jit and vmap.")
     batch = read_batch(model, prior, data)
     setup = (model, prior, (batch,), _choose_recipe(batch, method))
-    result = _from_prior(setup, schedule, words)
-    is_automatic = num_particles is None and temperatures is None and num_moves is None
-    if is_automatic and not result.converged and not batch.warnings:
+    with citing(batch.warnings):
+        result = _from_prior(setup, schedule, words)
+    is_automatic, guide = temperatures is None and num_moves is None, None
+    if is_automatic and result._lost:
+        guide = result
+        result = _from_prior(setup, schedule, words ^ 1, guide)
+    if is_automatic and num_particles is None and not result.converged and not batch.warnings:
         larger = Resampler(resampling, _SECOND_RUN_FACTOR * count)
-        result = _from_prior(setup, replace(schedule, resampler=larger), ~words)
+        result = _from_prior(setup, replace(schedule, resampler=larger), ~words, guide)
     return warn_if_untrusted(result)
 
 
 def _from_prior(
-    setup: tuple[Any, Any, tuple[Batch], Recipe], schedule: Schedule, words: np.ndarray
+    setup: tuple[Any, Any, tuple[Batch], Recipe],
+    schedule: Schedule,
+    words: np.ndarray,
+    guide: Particles | None = None,
 ) -> Particles:
+    """With a `guide`, most particles start at the modes which that run found or lost."""
     _, _, (batch,), recipe = setup
     count, draw = schedule.resampler.count, batch.target.draw_prior
     numbers = _COPIES_IN_MEMORY * count * batch.target.dimension
     inputs.require_memory(f"{count:,} particles", numbers, "Lower num_particles.")
     positions = evaluate(moves.draw_prior, draw, Sizes((count,)), words)
+    bridge = _bridge((batch,))
+    if guide is not None:
+        rng, found = np.random.default_rng(words), guide._population.positions
+        bridge, positions = guided_start(bridge, positions, found, guide._lost, rng)
     pace = Pace.first(recipe.uses_gradient, max(1, int(np.sum(~recipe.mask))))
     population = Population(positions, Families.dealt(count), pace)
-    return _advance(Particles(*setup, schedule, population, tuple(words.tolist())))
+    return _advance(Particles(*setup, schedule, population, tuple(words.tolist())), bridge)
 
 
-def _advance(run: Particles) -> Particles:
-    """Takes in the last of the batches."""
-    batches, count = run._batches, len(run._population.positions)
+def _bridge(batches: Sequence[Batch]) -> Bridge:
     log_prior: Any = batches[0].target.log_prior
-    bridge = Bridge.to_last_of(log_prior, [batch.likelihood for batch in batches])
-    rng = np.random.default_rng([*run._seed, len(batches)])
+    return Bridge.to_last_of(log_prior, [batch.likelihood for batch in batches])
+
+
+def _advance(run: Particles, bridge: Bridge) -> Particles:
+    """Takes in the last of the batches."""
+    starts, recipe, schedule = run._population.positions, run._recipe, run._schedule
+    rng, lost = np.random.default_rng([*run._seed, len(run._batches)]), run._lost
+    can_climb = recipe.uses_gradient and not any(recipe.is_discrete)
     with computing_in(FLOAT64), np.errstate(all="ignore"), thread_pool() as pool:
-        moves_asked = run._schedule.num_moves
-        mover = Mover(jax.device_put(bridge), run._recipe, count, moves_asked, rng, pool)
-        population = tempering.cross(run._population, mover, run._schedule, batches[-1].gaps)
-    return replace(run, _population=population)
+        bridge = jax.device_put(bridge)
+        mover = Mover(bridge, recipe, len(starts), schedule.num_moves, rng, pool)
+        terms = mover.terms(starts)
+        end = tempering.cross(run._population, terms, mover, schedule, run._batches[-1].gaps)
+        if can_climb and starts.shape[1] <= jumps.MAX_DIMENSION:
+            lost += find_lost(bridge, starts, terms, end.positions, end.log_evidence)
+    return replace(run, _population=end, _lost=lost)
 
 
 def _checked_temperatures(temperatures: Any) -> tuple[float, ...] | None:
@@ -253,8 +281,7 @@ def _choose_recipe(batch: Batch, method: Any) -> Recipe:
 def _gradient_fault(batch: Batch) -> Exception | None:
     try:
         with computing_in(FLOAT64):
-            bridge = Bridge.to_last_of(batch.target.log_prior, [batch.likelihood])  # type: ignore[arg-type]
-            _trace_gradient.eval_shape(bridge, batch.target.points[0])
+            _trace_gradient.eval_shape(_bridge([batch]), batch.target.points[0])
     except Exception as error:
         return error
     return None

@@ -93,10 +93,12 @@ class Schedule:
         return 1.0 if rise == 1 - temperature else temperature + rise
 
 
-def cross(population: Population, mover: Mover, schedule: Schedule, gaps: str) -> Population:
+def cross(
+    population: Population, terms: Terms, mover: Mover, schedule: Schedule, gaps: str
+) -> Population:
     """The population at temperature 1. `gaps` is what to say of the data if nothing fits them."""
     temperature, batch = 0.0, population.steps[-1].batch + 1 if population.steps else 0
-    terms, undefined = _usable(mover.terms(population.positions), gaps)
+    terms, undefined = _usable(terms, gaps)
     population = replace(population, undefined_share=max(population.undefined_share, undefined))
     for stage in range(MAX_STAGES):
         warmer = schedule.after(stage, temperature, terms.likelihood)
@@ -136,9 +138,10 @@ def _stage(
         pace, outcome = population.pace, Outcome(0, np.nan, 1.0)
     else:
         particles = rows_of(_at(warmer, population.positions, terms, mover.recipe), chosen)
-        modes = mover.find_modes(population.positions)
         enough = _LAST_CORRELATION if warmer == 1 else np.interp(ess / len(weights), *_CORRELATION)
-        moved, pace, outcome = mover.refresh(particles, warmer, enough, population.pace, modes)
+        moved, pace, outcome = mover.refresh(
+            particles, warmer, enough, population.pace, population.positions
+        )
         positions, known = moved.particles.position, _taken_apart(moved, warmer)
     return replace(
         population,

@@ -1,6 +1,7 @@
 """What SMC reads from its particles: the next temperature, a metric, a step and when to stop."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ _ROWS, _ROWS_PER_COORDINATE, _WATCHED_ROWS = 256, 8, 1000
 # A particle this many robust standard deviations out has its pull on an estimate cut back.
 _FAR = 6.0
 _WEAKEST_STRETCH = 0.15
+# On a log scale. Beyond this, rescaling an earlier stage's metric will not do.
+_MOST_STRETCH = 0.4
 # By the steps in a path. Rejections undo the even spread of momenta, so while paths are short it
 # pays to have few.
 _HMC_ACCEPTANCE = (3, 16), (0.95, 0.75)
@@ -50,6 +53,33 @@ def robust_frame(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ordered, tenth = np.sort(rows, axis=0), len(rows) // 10
     spread = (ordered[-1 - tenth] - ordered[tenth]) / 2.56
     return ordered[len(rows) // 2], np.where(spread > 0, spread, (ordered[-1] - ordered[0]) / 4)
+
+
+class Fitted(NamedTuple):
+    """What `fit_metric` gave for some particles, kept while their spreads change little."""
+
+    metric: Metric
+    integer_scale: np.ndarray
+    gauge: np.ndarray
+
+    @classmethod
+    def to(cls, particles: Moving, is_discrete: np.ndarray) -> "Fitted":
+        return cls(*fit_metric(particles, is_discrete), _gauge(particles, is_discrete))
+
+    def stretched_to(self, particles: Moving, is_discrete: np.ndarray) -> "Fitted | None":
+        """With its scales brought up to date, or None if that would not be enough."""
+        ratios = _gauge(particles, is_discrete) / self.gauge
+        if not np.abs(np.log(ratios)).max() < _MOST_STRETCH:
+            return None
+        return self._replace(metric=replace(self.metric, scale=self.metric.scale * ratios))  # type: ignore[type-var]
+
+
+def _gauge(particles: Moving, is_discrete: np.ndarray) -> np.ndarray:
+    """A quick scale for each coordinate. The gradients show a direction that is growing stiff."""
+    spread = particles.position.std(axis=0)
+    if particles.gradient is None:
+        return spread
+    return np.where(is_discrete, spread, np.sqrt(spread / particles.gradient.std(axis=0)))
 
 
 def fit_metric(particles: Moving, is_discrete: np.ndarray) -> tuple[Metric, np.ndarray]:

@@ -1,5 +1,6 @@
 """The families behind `method="metropolis"` and `method="tempering"`."""
 
+import contextlib
 import math
 
 import jax
@@ -7,6 +8,9 @@ import numpy as np
 
 from bayesjax import kernels
 from bayesjax.adaptation.proposals import MAX_DENSE_DIMENSION
+from bayesjax.approximate.mode import Mode, find_modes
+from bayesjax.approximate.objective import Objective
+from bayesjax.approximate.peaks import look_around
 from bayesjax.errors import ModelError
 from bayesjax.kernels.base import Kernel, LogDensity
 from bayesjax.kernels.metrics import Dense
@@ -15,8 +19,10 @@ from bayesjax.sampling.sampler import Arrays, Report
 from bayesjax.sampling.sweeps.sweep_sampler import Plan, SweepSampler
 
 _RUNGS_PER_ROOT_DIMENSION, _MIN_RUNGS, _MAX_RUNGS = 6, 10, 64
-_FIRST_REFERENCE_WIDTH = 10.0
+# In the model's own units, and in the standard deviations of any mode.
+_FIRST_REFERENCE_WIDTH, _COVER = 10.0, 3.0
 _MIN_ROUND_TRIPS = 50
+_MAX_SEARCHED_DIMENSION, _SEARCH_EFFORT = 200, 16
 
 
 def learning_walk(logdensity: LogDensity, dimension: int) -> Kernel:
@@ -74,7 +80,9 @@ class TemperingSampler(SweepSampler):
                 f"{target.coordinate_name(int(target.discrete.argmax()))} is discrete, and "
                 "method='tempering' needs continuous variables. Sum it out, or use method='auto'."
             )
+        modes: list[Mode] = []
         if _is_differentiable(target):
+            modes = [] if self.settings.exact_starts else _modes_of(target)
             name, inner = "HMC", kernels.split_hmc(target.density, step_size=0.5)
         else:
             # Draws from several modes say little about the shape of one, so no axes are fitted.
@@ -82,10 +90,29 @@ class TemperingSampler(SweepSampler):
         count = int(
             np.clip(_RUNGS_PER_ROOT_DIMENSION * math.sqrt(target.dimension), _MIN_RUNGS, _MAX_RUNGS)
         )
-        reference = target.points.mean(axis=0), _FIRST_REFERENCE_WIDTH + target.points.std(axis=0)
+        self._peaks = np.reshape([mode.point.position for mode in modes], (-1, target.dimension))
+        points = self._peaks if modes else target.points
+        width = np.max(
+            [
+                np.full(target.dimension, _FIRST_REFERENCE_WIDTH),
+                *(_COVER * mode.sd for mode in modes),
+            ],
+            axis=0,
+        )
+        reference = points.mean(axis=0), width + points.std(axis=0)
         kernel = kernels.tempering(inner, count, reference=reference).replace(keeps_reference=False)
         updates = _by_variable(target, f"tempered {name}")
         return Plan(kernel, f"{name} at {count} temperatures", updates)
+
+    def _place(self, positions: np.ndarray) -> np.ndarray:
+        """Chains start on each peak in turn, and one in each round stays where it was put.
+
+        If replicas cannot reach some peak, the chains that start there disagree with the rest.
+        """
+        turns, placed = np.arange(len(positions)) % (len(self._peaks) + 1), positions.copy()
+        on_peak = turns < len(self._peaks)
+        placed[on_peak] = self._peaks[turns[on_peak]]
+        return super()._place(placed)
 
     def efficiency(self, positions: np.ndarray, stats: Arrays, with_tails: bool) -> float:
         # Chains that share one mode look well mixed, so only trips from the hot end count.
@@ -103,6 +130,18 @@ class TemperingSampler(SweepSampler):
             description=f"{report.description}, {trips:,} round trips",
             faults=(fault,) if trips < _MIN_ROUND_TRIPS else (),
         )
+
+
+def _modes_of(target: Target) -> list[Mode]:
+    """The smooth modes of comparable mass that climbs from dispersed starts reach."""
+    if target.dimension <= _MAX_SEARCHED_DIMENSION:
+        with contextlib.suppress(ModelError):
+            objective = Objective(target)
+            (first,) = find_modes(objective, is_exact=False, hessian=True)
+            if not first.failure:
+                peaks = look_around(objective, first, by_mass=True, effort=_SEARCH_EFFORT)
+                return [peaks.best, *peaks.rivals]
+    return []
 
 
 def _is_differentiable(target: Target) -> bool:
