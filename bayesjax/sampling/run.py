@@ -14,6 +14,8 @@ from bayesjax.errors import ModelError
 from bayesjax.kernels.base import Kernel, State, count_coordinates
 from bayesjax.kernels.loops import block_length, loop_with_noise, write_row
 
+_GROUP_SIZES = range(32, 15, -1)
+
 
 def run(
     kernel: Callable[[Any, jax.Array], Any],
@@ -49,10 +51,23 @@ def run(
             keys = as_key(key)
         else:
             keys = jax.random.split(as_key(key), _count_chains(states))
-            parts = _Parts(jax.vmap(parts.noise), jax.vmap(parts.move), jax.vmap(parts.refresh))
+            parts = _Parts(jax.vmap(parts.noise), _over_chains(parts.move), jax.vmap(parts.refresh))
         states, records = _run_in_blocks(parts, states, keys, count)
         by_chain = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, keys.ndim), records)
         return parts.refresh(states), by_chain
+
+
+def _over_chains(move: Callable[[Any, PyTree], Any]) -> Callable[[Any, PyTree], Any]:
+    """`vmap`, by groups on a CPU: a loop in the kernel then waits only for its group's slowest."""
+
+    def move_all(states: Any, noise: PyTree) -> Any:
+        count = _count_chains(states)
+        size = next((size for size in _GROUP_SIZES if count % size == 0), count)
+        if count < 4 * size or jax.default_backend() != "cpu" or jax.device_count() > 1:
+            return jax.vmap(move)(states, noise)
+        return jax.lax.map(lambda pair: move(*pair), (states, noise), batch_size=size)
+
+    return move_all
 
 
 class _Parts(NamedTuple):
