@@ -17,6 +17,8 @@ Gradients = Callable[[np.ndarray], np.ndarray]
 _MAX_TRIED, _MAX_MISSES, _NUM_ROWS, _LEAST_CHILDREN = 64, 3, 32, 3
 # A location has an exponent of zero. The tolerance admits a scale with a distant upper bound.
 _LEAST_EXPONENT, _TOLERANCE, _AGREEING = 0.01, 0.03, 0.8
+# The sd of the log of a scale that makes a funnel worth a change of axes.
+_STEEP = 0.1
 # In standard errors: of a parent in the prior, where there is next to no noise, and in the rest.
 _CERTAIN, _SIGNIFICANT = 8.0, 4.0
 _ROUNDING, _RESPONSE = 1e-6, 1e-4
@@ -27,6 +29,16 @@ class _Linear(NamedTuple):
 
     parents: np.ndarray
     weights: np.ndarray
+
+
+class _Response(NamedTuple):
+    """The part of the members' gradients at `x` that goes as `exp(2 · exponent · scale)`."""
+
+    x: np.ndarray
+    scale: int
+    exponent: float
+    members: np.ndarray
+    prior: np.ndarray
 
 
 class _Family(NamedTuple):
@@ -43,12 +55,11 @@ def probe_families(
 ) -> tuple[np.ndarray, Laws] | None:
     """The children and laws of the lowest families. `candidates` come likeliest first."""
     scales = _scales(x[:, -1], candidates[:_MAX_TRIED], gradients_at)
-    rows = np.s_[:, np.linspace(0, x.shape[1] - 1, _NUM_ROWS).astype(int)]
     families: list[_Family] = []
     for count, scale in enumerate(scales):
         if count - len(families) == _MAX_MISSES:
             break
-        if family := _family(x[rows], g[rows], *scale, candidates, gradients_at):
+        if family := _family(_respond(x, g, *scale, gradients_at), candidates):
             families.append(family)
     if not (families := _compatible(families)):
         return None
@@ -56,6 +67,19 @@ def probe_families(
     others = np.setdiff1d(candidates, children)
     laws = [_laws(x, g, family, others) for family in families]
     return children, Laws(*map(np.concat, zip(*laws, strict=True)))
+
+
+def tangled_family(
+    x: np.ndarray, g: np.ndarray, candidates: np.ndarray, gradients_at: Gradients
+) -> tuple[int, float, np.ndarray] | None:
+    """The scale, exponent and members of the steepest funnel, unless those are independent."""
+    scales = _scales(x[:, -1], candidates[:_MAX_TRIED], gradients_at)[:_MAX_MISSES]
+    scale, exponent = max(scales, key=lambda scale: abs(scale[1]), default=(0, 0.0))
+    if abs(exponent) < _STEEP:
+        return None
+    response = _respond(x, g, scale, exponent, gradients_at)
+    is_tangled = len(response.members) >= _LEAST_CHILDREN and not _family(response, candidates)
+    return (scale, exponent, response.members) if is_tangled else None
 
 
 def _scales(
@@ -79,53 +103,48 @@ def _scales(
     return found
 
 
-def _family(
-    x: np.ndarray,
-    g: np.ndarray,
-    scale: int,
-    exponent: float,
-    candidates: np.ndarray,
-    gradients_at: Gradients,
-) -> _Family | None:
-    """All that respond to the scale must be children or their parents, or one would be stiff."""
-    moved = x.copy()
+def _respond(
+    x: np.ndarray, g: np.ndarray, scale: int, exponent: float, gradients_at: Gradients
+) -> _Response:
+    rows = np.linspace(0, x.shape[1] - 1, _NUM_ROWS).astype(int)
+    x, g, moved = x[:, rows], g[:, rows], x[:, rows]
     moved[scale] += np.sign(exponent)
     change = gradients_at(moved) - g
-    if not np.isfinite(change).all():
-        return None
     change[scale] = 0
     members = np.flatnonzero(change.std(axis=1) > _RESPONSE * g.std(axis=1))
-    target = change[members] / (
-        np.exp(2 * exponent * moved[scale]) - np.exp(2 * exponent * x[scale])
-    )
-    none, candidates = (
-        np.full((len(members), NUM_LOCATION_PARENTS), -1),
-        candidates[candidates != scale],
-    )
+    growth = np.exp(2 * exponent * moved[scale]) - np.exp(2 * exponent * x[scale])
+    return _Response(x, scale, exponent, members, change[members] / growth)
+
+
+def _family(response: _Response, candidates: np.ndarray) -> _Family | None:
+    """Every member must be a child or a parent, since one left out would be stiff in the neck."""
+    x, scale, exponent, members, target = response
+    if len(members) < _LEAST_CHILDREN:
+        return None
+    none = np.full((len(members), NUM_LOCATION_PARENTS), -1)
+    candidates = candidates[candidates != scale]
     # Siblings can stand in for parents. Those that many chose are offered alone the second time.
     for _ in range(2):
         prior = _sparse_fit(x, members, target, none, candidates, _CERTAIN)
         errors = target - _evaluate(x, members, prior)
         fits = (errors.std(axis=1) < _TOLERANCE * target.std(axis=1)) & (prior.weights[:, 0] < 0)
         uses = np.bincount(prior.parents[fits].ravel() + 1, minlength=len(x) + 1)[1:]
-        is_child = ~np.isin(members, candidates := np.flatnonzero(uses >= _LEAST_CHILDREN))
-        children, parents = members[is_child], prior.parents[is_child]
-        if (
-            len(children) >= _LEAST_CHILDREN
-            and fits[is_child].all()
-            and not np.isin(parents, children).any()
-        ):
-            return _Family(scale, exponent, children, _Linear(parents, prior.weights[is_child]))
+        candidates = np.flatnonzero(uses >= _LEAST_CHILDREN)
+        is_child = ~np.isin(members, candidates)
+        children, prior = members[is_child], _Linear(*(part[is_child] for part in prior))
+        is_exact = fits[is_child].all() and not np.isin(prior.parents, children).any()
+        if is_exact and len(children) >= _LEAST_CHILDREN:
+            return _Family(scale, exponent, children, prior)
         if not len(candidates):
             break
     return None
 
 
 def _compatible(families: list[_Family]) -> list[_Family]:
-    """A child has one scale and is nobody's parent. Higher families wait for the next layer."""
+    """A child has its steepest scale, and is nobody's parent. Higher families wait a layer."""
     parents = [np.append(family.prior.parents, family.scale) for family in families]
     taken, kept = np.concat([[-1], *parents]), []
-    for family in families:
+    for family in sorted(families, key=lambda family: -abs(family.exponent)):
         if not np.isin(family.children, taken).any():
             taken, kept = np.append(taken, family.children), [*kept, family]
     return kept

@@ -8,8 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from bayesjax.adaptation.conditionals import Laws, fit_laws
-from bayesjax.adaptation.families import Gradients, probe_families
-from bayesjax.kernels.warps import NUM_SCALE_PARENTS, Coupling
+from bayesjax.adaptation.families import Gradients, probe_families, tangled_family
+from bayesjax.adaptation.rotations import untangle
+from bayesjax.kernels.warps import NUM_SCALE_PARENTS, Coupling, Rotation
 
 _MAX_CANDIDATES = 256
 # A correlation this many standard errors from zero is worth a regression. It is high because the
@@ -23,28 +24,40 @@ _LEAST_EVIDENCE = 0.3
 _NUM_PROBED = 8
 
 
-def fit_coupling(
-    positions: np.ndarray, gradients: np.ndarray, gradients_at: Gradients | None = None
-) -> Coupling | None:
-    """From rows of shape (row, coordinate). None if no coordinate's scale follows another.
+class Standardised:
+    """Draws and gradients of shape (row, coordinate), as the searches take them."""
 
-    Given a way to get gradients at other rows, it looks for centred normal families alone.
-    """
-    centre, spread = positions.mean(axis=0), positions.std(axis=0)
-    if len(centre) < 2 or not (spread > 0).all():
-        return None
-    x, g = np.ascontiguousarray(((positions - centre) / spread).T), (gradients * spread).T.copy()
-    if not np.isfinite(g).all():
-        return None
-    # A parent's gradient depends on its children more than on itself.
-    candidates = np.argsort(-g.var(axis=1))[:_MAX_CANDIDATES]
-    if gradients_at is None:
-        found = _regress(x, g, candidates, spread)
-    else:
-        found = probe_families(
-            x, g, candidates, lambda x: (gradients_at(centre + spread * x.T) * spread).T
+    def __init__(self, positions: np.ndarray, gradients: np.ndarray) -> None:
+        self._centre, self._spread = centre, spread = positions.mean(axis=0), positions.std(axis=0)
+        x, g = (
+            np.ascontiguousarray(a.T) for a in ((positions - centre) / spread, gradients * spread)
         )
-    return found and _coupling(centre, spread, *found)
+        self._is_usable = len(centre) > 1 and np.isfinite(x).all() and np.isfinite(g).all()
+        # A parent's gradient depends on its children more than on itself.
+        self._rows = x, g, np.argsort(-g.var(axis=1))[:_MAX_CANDIDATES]
+
+    def regressed_coupling(self) -> Coupling | None:
+        """None if no coordinate's scale follows another."""
+        found = _regress(*self._rows, self._spread) if self._is_usable else None
+        return found and _coupling(self._centre, self._spread, *found)
+
+    def exact_coupling(self, gradients_at: Gradients) -> Coupling | None:
+        """None if there is no centred normal family."""
+        found = probe_families(*self._rows, self._probe(gradients_at)) if self._is_usable else None
+        return found and _coupling(self._centre, self._spread, *found)
+
+    def rotation(self, gradients_at: Gradients) -> Rotation | None:
+        """None if there is no centred normal family whose members depend on each other."""
+        probe = self._probe(gradients_at)
+        family = tangled_family(*self._rows, probe) if self._is_usable else None
+        if family is None or (matrix := untangle(*family, len(self._centre), probe)) is None:
+            return None
+        return Rotation(
+            self._centre, matrix.T * self._spread, np.linalg.inv(matrix).T / self._spread[:, None]
+        )
+
+    def _probe(self, gradients_at: Gradients) -> Gradients:
+        return lambda x: (gradients_at(self._centre + self._spread * x.T) * self._spread).T
 
 
 def _regress(

@@ -18,13 +18,29 @@ NUM_SCALE_PARENTS, NUM_LOCATION_PARENTS = 2, 3
 
 
 class Image(NamedTuple):
-    """A layer at one inner point. An inner gradient is `slope * outer + offset(outer)`."""
+    """A layer at one inner point."""
 
     position: Array
     log_jacobian: Array
     """Up to a constant."""
     slope: Array
-    offset: Callable[[Array], Array]
+    """Of each outer coordinate in its own inner one."""
+    pull: Callable[[Array], Array]
+    push: Callable[[Array], Array]
+    """These take the gradient of an outer log density to that of the inner one, and back."""
+
+    @classmethod
+    def triangular(
+        cls, position: Array, log_jacobian: Array, slope: Array, offset: Callable[[Array], Array]
+    ) -> "Image":
+        """An offset reads only the gradients of children, which have none of their own."""
+        return cls(
+            position,
+            log_jacobian,
+            slope,
+            lambda outer: slope * outer + offset(outer),
+            lambda inner: (inner - offset(inner / slope)) / slope,
+        )
 
 
 @pytree_dataclass
@@ -60,7 +76,8 @@ class Coupling:
             return _add_at(self.parents, xp.stack(terms, axis=-2))
 
         slope = spread * sd
-        return Image(centre + spread * mean + slope * inner, xp.log(sd).sum(-1), slope, offset)
+        position = centre + spread * mean + slope * inner
+        return Image.triangular(position, xp.log(sd).sum(-1), slope, offset)
 
     def invert(self, outer: Array) -> Array:
         centre, spread = self.values[:2]
@@ -112,7 +129,9 @@ class Skew:
         slope = xp.exp(log_slope)
         position = centre + spread * sign * (slope * base - 1)
         log_jacobian = log_slope.sum(-1)
-        return Image(position, log_jacobian, spread * slope, lambda _: sign * (1 - power) / base)
+        return Image.triangular(
+            position, log_jacobian, spread * slope, lambda _: sign * (1 - power) / base
+        )
 
     def invert(self, outer: Array) -> Array:
         centre, spread, _ = self.values
@@ -125,7 +144,23 @@ class Skew:
         return sign, 1 + sign * (self.values[2] - 1)
 
 
-Layer = Coupling | Skew
+@pytree_dataclass
+class Rotation:
+    """A linear map, `centre + inner @ forward`, with its inverse."""
+
+    centre: Array
+    forward: Array
+    backward: Array
+
+    def at(self, inner: Array) -> Image:
+        pull, push = (lambda g: g @ self.forward.T), (lambda g: g @ self.backward.T)
+        return Image(self.centre + inner @ self.forward, 0.0, self.forward.diagonal(), pull, push)
+
+    def invert(self, outer: Array) -> Array:
+        return (outer - self.centre) @ self.backward
+
+
+Layer = Coupling | Rotation | Skew
 Warp = tuple[Layer, ...]
 """From the target inwards."""
 
@@ -148,8 +183,7 @@ def inwards(warp: Warp, points: Located) -> Located:
 def outwards(warp: Warp, points: Located) -> Located:
     for layer in reversed(warp):
         image = layer.at(points.position)
-        # Only the children's gradients enter an offset, and they have none of their own.
-        gradient = (points.gradient - image.offset(points.gradient / image.slope)) / image.slope
+        gradient = image.push(points.gradient)
         points = Located(image.position, points.log_density - image.log_jacobian, gradient)
     return points
 
@@ -163,7 +197,7 @@ def images(warp: Warp, inner: Array) -> list[Image]:
 
 
 def _pulled(image: Image, log_density: Array, gradient: Array) -> tuple[Array, Array]:
-    return log_density + image.log_jacobian, image.slope * gradient + image.offset(gradient)
+    return log_density + image.log_jacobian, image.pull(gradient)
 
 
 def _add_at(indices: Array, terms: Array) -> Array:

@@ -9,8 +9,16 @@ from jax.scipy.stats import norm
 from scipy import special, stats
 
 import bayesjax as bj
-from bayesjax.adaptation.funnels import fit_coupling
-from bayesjax.kernels.warps import Coupling, Located, Skew, WarpedDensity, inwards, outwards
+from bayesjax.adaptation.funnels import Standardised
+from bayesjax.kernels.warps import (
+    Coupling,
+    Located,
+    Rotation,
+    Skew,
+    WarpedDensity,
+    inwards,
+    outwards,
+)
 
 dist = bj.distributions
 SCHOOLS = {
@@ -125,14 +133,16 @@ def test_any_warp_is_a_bijection_with_the_right_jacobian_and_gradient(x64):
     values[1:4] = np.exp(values[1:4])
     values[2, :3], values[3:, :3] = 1, 0
     skew = np.stack([rng.normal(size=6), np.exp(rng.normal(size=6)), rng.uniform(0.5, 1.5, 6)])
-    warp = (Coupling(rng.integers(3, size=(5, 6)), values), Skew(skew))
+    matrix = np.eye(6) + 0.3 * rng.normal(size=(6, 6))
+    rotation = Rotation(rng.normal(size=6), matrix, np.linalg.inv(matrix))
+    warp = (rotation, Coupling(rng.integers(3, size=(5, 6)), values), Skew(skew))
 
     class Quartic:
         value_and_grad = staticmethod(jax.value_and_grad(lambda x: -jnp.sum(x**4) + x[0] * x[5]))
 
     def by_autodiff(inner):
         def outer(inner):
-            return warp[0].at(warp[1].at(inner).position).position
+            return warp[0].at(warp[1].at(warp[2].at(inner).position).position).position
 
         jacobian = jnp.linalg.slogdet(jax.jacfwd(outer)(inner))[1]
         return Quartic.value_and_grad(outer(inner))[0] + jacobian
@@ -156,11 +166,13 @@ def test_a_hierarchy_is_found_far_from_its_neck_and_none_in_a_normal():
     theta = mu * (1 - 1 / precision) + rng.normal(size=(200, 30)) / np.sqrt(precision)
     pull = (theta - mu) * np.exp(-2 * log_tau)
     gradients = [((theta - mu) * pull - 1).sum(1), pull.sum(1) - mu[:, 0], -pull - theta]
-    layer = fit_coupling(np.column_stack([log_tau, mu, theta]), np.column_stack(gradients))
+    layer = Standardised(
+        np.column_stack([log_tau, mu, theta]), np.column_stack(gradients)
+    ).regressed_coupling()
     deep = np.concat([[-6.0, 0.5], np.full(30, 0.5 + np.exp(-6))])
     np.testing.assert_allclose(layer.invert(deep)[2:], 1, rtol=0.01)
     draws = rng.normal(size=(200, 30)) + rng.normal(size=(200, 1))
-    assert fit_coupling(draws, -draws @ np.linalg.inv(np.eye(30) + 1)) is None
+    assert Standardised(draws, -draws @ np.linalg.inv(np.eye(30) + 1)).regressed_coupling() is None
 
 
 def hidden_families(x, is_walk=False):
@@ -179,8 +191,8 @@ def test_probes_read_centred_families_exactly_whatever_the_likelihood(x64, is_wa
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(100, 24)) * np.r_[0.3, 0.05, 0.1, 0.1, np.full(20, 0.5)]
     with np.errstate(all="ignore"):
-        layer = fit_coupling(
-            rows, np.array(gradients_at(rows)), lambda x: np.array(gradients_at(x))
+        layer = Standardised(rows, np.array(gradients_at(rows))).exact_coupling(
+            lambda x: np.array(gradients_at(x))
         )
     if is_walk:
         # The walk shares a member with the other family, and is no family itself.
@@ -210,7 +222,9 @@ def test_a_shallow_binomial_funnel_has_its_true_neck(seed):
     each = stats.binom.pmf(y[:, None], trials[:, None], chances) @ weights
     mass = special.softmax(np.log(each).sum(axis=1) - sd**2 / 2)
     assert_mean(fit.draws["sd"], mass @ sd)
-    assert_mean(fit.draws["sd"] < 0.1, mass[sd < 0.1].sum())
+    # Rarer events have too few visits to estimate their own error.
+    in_neck = np.cumsum(mass) < 0.05
+    assert_mean(fit.draws["sd"] < sd[in_neck][-1] + 0.001, mass[in_neck].sum())
 
 
 def test_a_long_run_is_straightened_where_a_short_one_would_not_repay_it():
@@ -218,3 +232,38 @@ def test_a_long_run_is_straightened_where_a_short_one_would_not_repay_it():
     assert "straightened" in repr(long) and "straightened" not in repr(short)
     for limit in (1, 0.1):
         assert_mean(long.draws["tau"] < limit, mass_of_tau_below(limit))
+
+
+WALK_READINGS = np.random.default_rng(0).normal(np.sin(np.arange(40) / 8), 1)
+
+
+def walk(params):
+    level, step = params["level"], params["step"]
+    prior = norm.logpdf(level[0], 0, 2) + norm.logpdf(jnp.diff(level), 0, step).sum() - step**2 / 2
+    return prior + norm.logpdf(WALK_READINGS, level).sum()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        *(pytest.param({"key": key}, marks=pytest.mark.slow) for key in range(1, 6)),
+        pytest.param({"dtype": np.float32}, marks=pytest.mark.slow),
+        pytest.param({"num_devices": 1}, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_a_centred_random_walk_has_its_true_neck(options, tmp_path):
+    init, constraints = {"level": np.zeros(40), "step": 1.0}, {"step": bj.constraints.positive}
+    fit = bj.sample(walk, init, constraints=constraints, **options)
+    steps, shared = np.arange(0.001, 2, 0.002), np.minimum.outer(*[np.arange(40)] * 2)
+    covariances = 4 + steps[:, None, None] ** 2 * shared + np.eye(40)
+    solved = np.linalg.solve(covariances, WALK_READINGS)
+    misfit = solved @ WALK_READINGS + np.linalg.slogdet(covariances)[1] + steps**2
+    mass = special.softmax(-misfit / 2)
+    assert_mean(fit.draws["step"], mass @ steps)
+    assert_mean(fit.draws["step"] < 0.1, mass[steps < 0.1].sum())
+    assert_mean(fit.draws["level"], WALK_READINGS - mass @ solved)
+    fit.save(tmp_path / "fit")
+    loaded = bj.load(tmp_path / "fit", walk, init, constraints=constraints)
+    np.testing.assert_array_equal(loaded.extend(5).draws["step"], fit.extend(5).draws["step"])

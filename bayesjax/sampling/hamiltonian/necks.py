@@ -7,7 +7,7 @@ at a scale of zero sends chains there, and it leaves about as much unseen as the
 import numpy as np
 
 from bayesjax.errors import ModelError
-from bayesjax.kernels.warps import Image, Warp, images
+from bayesjax.kernels.warps import Coupling, Image, Rotation, Warp, images
 from bayesjax.models.target import Target
 
 # Powers of the float's precision: a scale so far under its variable's size and spread is lost.
@@ -19,13 +19,17 @@ _ADVICE = (
 
 
 def count_closed(target: Target, warp: Warp, found: list[Image]) -> np.ndarray:
-    """For each coupling and child, how many of the points that gave `found` lie that deep."""
+    """For each layer and child, how many of the points that gave `found` lie that deep."""
     precision = np.finfo(target.trace.width).eps
-    counts = np.zeros((len(warp) - 1, target.dimension), int)
-    for count, layer, image in zip(counts, warp, found, strict=False):
+    counts = np.zeros((len(warp), target.dimension), int)
+    for count, layer, image in zip(counts, warp, found, strict=True):
+        if not isinstance(layer, Coupling):
+            continue
         centre, spread = layer.values[:2]
         if (is_narrow := image.slope < precision**_LOST_IN_SPREAD * spread).any():
-            floor = precision**_LOST_IN_SIZE * (np.abs(centre) + np.abs(image.position))
+            # A rotation adds each child to others, which are as large as its spread.
+            size = np.abs(centre) + np.abs(image.position) + spread * isinstance(warp[0], Rotation)
+            floor = precision**_LOST_IN_SIZE * size
             count += (is_narrow & (image.slope < floor)).reshape(-1, len(count)).sum(axis=0)
     return counts
 

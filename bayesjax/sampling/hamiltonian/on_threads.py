@@ -42,7 +42,7 @@ class OnThreads:
         self._group_size = min(max(size, 1), largest_group(self._dimension))
         self._max_lanes = num_lanes
         self._lanes: list[Lane] = []
-        self._programs: dict[tuple[type, int], jax.stages.Compiled] = {}
+        self._programs: dict[tuple[type, ...], jax.stages.Compiled] = {}
 
     def fill(
         self, kernel: Hamiltonian, reflex: Reflex, latest: np.ndarray, first: int, into: Row
@@ -77,7 +77,7 @@ class OnThreads:
         return int(into.column("num_steps").sum(dtype=np.float64))
 
     def _program(self, kernel: Hamiltonian) -> jax.stages.Compiled:
-        kind = type(kernel), len(warp_of(kernel))
+        kind = type(kernel), *map(type, warp_of(kernel))
         if kind not in self._programs:
             lane = self._lanes[0]
             self._programs[kind] = compile_once(

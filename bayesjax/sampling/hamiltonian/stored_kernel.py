@@ -11,9 +11,11 @@ from bayesjax.kernels.hamiltonian import Hamiltonian
 from bayesjax.kernels.hmc import HMC
 from bayesjax.kernels.metrics import Dense, Diagonal, LowRank
 from bayesjax.kernels.nuts import NUTS
-from bayesjax.kernels.warps import Coupling, Skew, WarpedDensity, warp_of
+from bayesjax.kernels.warps import Coupling, Rotation, Skew, WarpedDensity, warp_of
 
-_KINDS = {kind.__name__: kind for kind in (HMC, NUTS, Dense, Diagonal, LowRank, Coupling, Skew)}
+_KINDS = {
+    kind.__name__: kind for kind in (HMC, NUTS, Dense, Diagonal, LowRank, Coupling, Rotation, Skew)
+}
 
 
 def kernel_arrays(kernel: Hamiltonian) -> dict[str, np.ndarray]:

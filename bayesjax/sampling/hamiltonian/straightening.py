@@ -4,12 +4,15 @@ A search costs about as much as a small model's whole run, and a warp needs a se
 both wait for signs of a real funnel, for trouble in the trial, or for a run long enough to pay.
 """
 
+from typing import NamedTuple
+
 import jax
 import numpy as np
 
 from bayesjax.adaptation.settle import Geometry, fit_geometry
-from bayesjax.adaptation.straighten import fit_warp, rewarped
+from bayesjax.adaptation.straighten import fit_warps, rewarped
 from bayesjax.adaptation.window import Window
+from bayesjax.kernels.warps import Warp
 from bayesjax.sampling.hamiltonian.scout import Scout
 
 _MAX_DIMENSION = 5000
@@ -22,6 +25,12 @@ _SUSPECT, _SUSPECT_PER_COORDINATE, _NEGLIGIBLE = 2.0, 0.08, 0.2
 _SHARE, _SHARE_IF_EAGER, _SMALL_GAIN = 0.35, 0.6, 0.7
 # A long run, in transitions over all chains, or in multiply-adds at one gradient for each.
 _MANY_TRANSITIONS, _MUCH_WORK = 20_000, 2e9
+
+
+class _Candidate(NamedTuple):
+    warp: Warp
+    history: Window
+    geometry: Geometry
 
 
 class Straightener:
@@ -46,22 +55,31 @@ class Straightener:
             _GROWTH_ONCE_WARPED if scout.warp else _GROWTH
         )
         needs_coupling = not (scout.warp or self._is_eager)
-        warp = fit_warp(history, scout.warp, needs_coupling, scout.gradients_at)
-        if warp is None:
-            return history, geometry
-        dtype = scout.target.dtype
-        warp = jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, warp)
-        moved = rewarped(history, scout.warp, warp)
-        if not all(np.isfinite(part).all() for part in moved[:3]):
-            return history, geometry
-        better = fit_geometry(moved, np.ones(scout.chains.dimension), scout.form)
-        share = better.residual / geometry.residual
+        best = _Candidate(scout.warp, history, geometry)
+        for warp in fit_warps(history, scout.warp, needs_coupling, scout.gradients_at):
+            tried = self._tried(warp, history)
+            if tried and tried.geometry.residual < best.geometry.residual:
+                best = tried
+            if best.geometry.residual < _SHARE * geometry.residual:
+                break
+        share = best.geometry.residual / geometry.residual
         if not share < (_SMALL_GAIN if scout.warp else _SHARE):
             self._next_rows = history.log_density.size * _GROWTH_AFTER_MISS
         if not share < (1.0 if scout.warp else _SHARE_IF_EAGER if self._is_eager else _SHARE):
             return history, geometry
-        scout.rewarp(warp)
-        return moved, better
+        scout.rewarp(best.warp)
+        return best.history, best.geometry
+
+    def _tried(self, warp: Warp, history: Window) -> _Candidate | None:
+        scout = self._scout
+        dtype = scout.target.dtype
+        warp = jax.tree.map(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, warp)
+        moved = rewarped(history, scout.warp, warp)
+        if not all(np.isfinite(part).all() for part in moved[:3]):
+            return None
+        return _Candidate(
+            warp, moved, fit_geometry(moved, np.ones(scout.chains.dimension), scout.form)
+        )
 
     def _is_due(self, num_rows: int, residual: float, is_steady: bool) -> bool:
         dimension = self._scout.chains.dimension
