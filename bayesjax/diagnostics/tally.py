@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from bayesjax.diagnostics.arrays import running_max
+from bayesjax.diagnostics.mapped import stretches
 
 FLAGS = ("diverging", "out_of_support", "hit_pole", "nan_gradient", "hit_max_steps")
 
@@ -31,6 +32,17 @@ def tallied(stats: Mapping[str, np.ndarray], before: Tally) -> Tally:
     if "energy" in stats:
         after |= _energy_sums(stats["energy"].astype(float, copy=False), before)
     return after
+
+
+def tally_of(stats: Mapping[str, np.ndarray]) -> Tally:
+    """Of a whole run: one statistic at a time, and of that a stretch at a time."""
+    tally: Tally = {}
+    for name, column in stats.items():
+        own: Tally = {}
+        for stretch in stretches(column):
+            own = tallied({name: stretch}, own)
+        tally |= own
+    return tally
 
 
 def energy_fraction(tally: Tally) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The loop that takes a sampler's transitions, a round at a time, and keeps what was asked for."""
 
 import time
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -85,10 +86,12 @@ class Draws:
         self.keeper.moments, self.keeper.tally = {}, {}
         self.transitions, self._round = 0, _FIRST_ROUND
 
-    def commit(self) -> None:
+    def commit(self, faults: Sequence[str] = ()) -> None:
+        """`faults` are those of a finished run that `bj.load` could not find in the draws."""
         if self.checkpoint is not None and self.store.count:
             extras = {"transitions": self.transitions, "wanted": self.wanted}
-            self.checkpoint.commit(self.record().parted_from(self.sampler.target), extras)
+            extras |= {"faults": len(faults)} if faults else {}
+            self.checkpoint.commit(self.record().parted_from(self.sampler.target, faults), extras)
 
     def record(self) -> Record:
         sampler, keeper = self.sampler, self.keeper

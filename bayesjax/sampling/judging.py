@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from jax.sharding import Mesh
 
-from bayesjax.diagnostics.mapped import every, stretches
+from bayesjax.diagnostics.mapped import every
 from bayesjax.diagnostics.moments import moment_problems
-from bayesjax.diagnostics.tally import Tally, tallied
+from bayesjax.diagnostics.tally import tally_of
 from bayesjax.diagnostics.verdict import Evidence, Verdict, judge_together
 from bayesjax.models.target import Target
 from bayesjax.sampling.keeping import POSITION
@@ -43,24 +43,13 @@ def _evidence(record: Record, draws: Arrays) -> Evidence:
     stride = max(min(math.ceil(entries / _MAX_ENTRIES), stored // _LEAST_DRAWS), 1)
     tally, num_superchains = record.tally, record.report.num_superchains
     if stride > 1:
-        tally = tally or _tally_of(stats)
+        tally = tally or tally_of(stats)
         stats, draws = ({name: every(x, stride) for name, x in d.items()} for d in (stats, draws))
     if isinstance(record.keep, str) or not draws:
         # A function of the draws may well be constant, so the moments speak for the chains.
         return Evidence({"": stats["log_density"]}, stats, {"": True}, num_superchains, tally)
     masks = {name: mask for name, mask in fixed.items() if name in draws}
     return Evidence(draws, stats, masks, num_superchains, tally)
-
-
-def _tally_of(stats: Arrays) -> Tally:
-    """One statistic at a time, and of that a stretch at a time."""
-    tally: Tally = {}
-    for name, column in stats.items():
-        own: Tally = {}
-        for stretch in stretches(column):
-            own = tallied({name: stretch}, own)
-        tally |= own
-    return tally
 
 
 def precision_problems(target: Target, record: Record) -> list[str]:

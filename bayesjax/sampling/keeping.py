@@ -57,7 +57,7 @@ class Keeper:
     def signature(self) -> Any:
         """Tells one `keep` from another. A function is known by its value at one point."""
         if not callable(self.keep):
-            return self.keep and sorted(self.keep)
+            return None if self.keep is None else sorted(self.keep)
         values = b"".join(name.encode() + x.tobytes() for name, x in self._example.items())
         return f"a function with digest {hashlib.sha256(values).hexdigest()[:12]}"
 

@@ -14,6 +14,7 @@ from bayesjax.models.precision import computing_in
 from bayesjax.models.target import Target
 from bayesjax.sampling import hosts
 from bayesjax.sampling.drawing import Draws
+from bayesjax.sampling.judging import precision_problems
 from bayesjax.sampling.keeping import DRAW, POSITION, Keep, Keeper
 from bayesjax.sampling.length import Length
 from bayesjax.sampling.methods import find_method
@@ -78,7 +79,8 @@ def _draw(draws: Draws, length: Length, checkpoint: Checkpoint | None, is_fresh:
                 faults += [fault] if fault else []
                 break
             draws.advance_to(draws.num_transitions)
-        draws.commit()
+        if checkpoint is not None:
+            draws.commit([*faults, *precision_problems(target, draws.record())])
     except KeyboardInterrupt:
         if not draws.store.count:
             raise

@@ -67,6 +67,12 @@ def test_moments_alone_keep_a_bounded_part_of_the_statistics(whole, monkeypatch,
         assert "4 chains of 3,000 draws" in repr(fit)
 
 
+@pytest.mark.parametrize("nothing", [(), set()])
+def test_any_empty_keep_resumes(nothing, tmp_path):
+    run(keep=nothing, checkpoint=tmp_path)
+    assert "1,100 draws" in repr(run(keep=nothing, checkpoint=tmp_path, num_draws=1100))
+
+
 def test_trouble_is_counted_over_the_whole_run_whatever_is_kept(monkeypatch):
     def walled(x):
         return jnp.where(x > -2.5, -0.5 * x**2, -jnp.inf)

@@ -13,7 +13,7 @@ import pytest
 
 import bayesjax as bj
 from bayesjax.diagnostics import blocks, mapped
-from bayesjax.sampling import drawing
+from bayesjax.sampling import drawing, keeping
 from bayesjax.sampling.hamiltonian import on_threads
 from bayesjax.sampling.storage import checkpoint
 
@@ -223,6 +223,20 @@ def test_a_saved_fit_keeps_its_moments_and_its_faults(tmp_path):
     np.testing.assert_array_equal(loaded.mean["<z $é>[0]"], fit.mean["<z $é>[0]"])
 
 
+def test_a_checkpoint_keeps_the_fault_of_its_cap_until_that_is_raised(tmp_path):
+    with pytest.warns(bj.ConvergenceWarning, match="cap"):
+        fit = run(until_ess=8000, max_draws=1500, checkpoint=tmp_path)
+    assert bj.load(tmp_path).verdict == fit.verdict
+    assert run(until_ess=8000, checkpoint=tmp_path).converged and bj.load(tmp_path).converged
+
+
+def test_a_checkpoint_keeps_the_fault_of_its_rounding(tmp_path):
+    options = {"dtype": np.float32, "checkpoint": tmp_path}
+    with pytest.warns(bj.ConvergenceWarning, match="float32"):
+        fit = bj.sample(lambda x: -50 * (x - 1e6) ** 2, 1e6, **options)
+    assert bj.load(tmp_path).verdict == fit.verdict
+
+
 @pytest.mark.parametrize("name", ["version_1.npz", "version_1"])
 def test_runs_stored_by_earlier_releases_open_and_extend(name):
     path = Path(__file__).parent / "stored" / name
@@ -231,4 +245,15 @@ def test_runs_stored_by_earlier_releases_open_and_extend(name):
     np.testing.assert_allclose(np.log(fit.draws["rate"]), fit.unconstrained[..., 0])
     longer = fit.extend(2000)
     np.testing.assert_allclose(longer.draws["rate"][:, :30], fit.draws["rate"])
+    assert longer.mean["rate"] == pytest.approx(3, abs=0.2)
+
+
+@pytest.mark.parametrize("stats_kept", [40, 2**16])
+def test_moments_stored_without_a_tally_go_on_from_their_own_count(monkeypatch, stats_kept):
+    monkeypatch.setattr(keeping, "_STATS_KEPT", stats_kept)
+    path = Path(__file__).parent / "stored" / "version_1_moments.npz"
+    fit = bj.load(path, logdensity, INIT, data=DATA, constraints=CONSTRAINTS)
+    longer = fit.extend(2000)
+    assert "2 chains of 2,030 draws" in repr(longer)
+    np.testing.assert_array_equal(longer.stats["energy"][:, :30], fit.stats["energy"])
     assert longer.mean["rate"] == pytest.approx(3, abs=0.2)

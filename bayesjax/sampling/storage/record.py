@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesjax import trees
 from bayesjax.diagnostics.moments import RunningMoments
-from bayesjax.diagnostics.tally import Tally
+from bayesjax.diagnostics.tally import Tally, tally_of
 from bayesjax.models.target import Target
 from bayesjax.sampling.keeping import DRAW, POSITION, STAT
 from bayesjax.sampling.sampler import Arrays, Report, Settings
@@ -115,7 +115,7 @@ def describe(record: Record) -> tuple[dict[str, Any], dict[str, Arrays]]:
 def record_from(description: dict[str, Any], groups: dict[str, Arrays], columns: Arrays) -> Record:
     report = Report(**description["report"])
     parts = [groups[f"moments.{part}"] for part in RunningMoments._fields]
-    return Record(
+    record = Record(
         Settings(**description["settings"]),
         description["dtype"],
         description["keep"],
@@ -128,3 +128,6 @@ def record_from(description: dict[str, Any], groups: dict[str, Arrays], columns:
         groups.get("tally", {}),
         groups["fixed"],
     )
+    # A file without this group holds all of its statistics, and the totals go on from those.
+    lacks_tally = "tally" not in groups and record.keep is not None and not record.paths
+    return replace(record, tally=tally_of(record.stats)) if lacks_tally else record
