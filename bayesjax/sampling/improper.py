@@ -43,18 +43,19 @@ class _Ridge(NamedTuple):
 
 def refuse_level_ridge(
     target: Target, positions: np.ndarray, gradients: np.ndarray | None = None
-) -> None:
+) -> int:
     """Raises if the density stays level far along a line on which the chains have spread.
 
-    The arguments are (chain, draw, dimension). Gradients are computed if they are not given.
+    The arguments are (chain, draw, dimension). Gradients are computed if they are not given, and
+    the number of those is returned.
     """
     if target.dimension > _MAX_DIMENSION:
-        return
+        return 0
     wanted = 2 * target.dimension + _SPARE_ROWS
     points = _some_rows(positions, wanted).astype(target.dtype)
     slopes = _gradients(target, points) if gradients is None else _some_rows(gradients, wanted)
     if slopes is None:
-        return
+        return 0
     for coordinate in np.flatnonzero(~slopes.any(axis=0) & ~target.discrete)[:_LISTED].tolist():
         if _is_level(target, points[-1], _FAR * (np.arange(target.dimension) == coordinate)):
             raise ModelError(
@@ -63,7 +64,7 @@ def refuse_level_ridge(
             )
     found = _ridge(target, points.astype(np.float64), slopes)
     if found is None or not any(_is_level(target, base, found.step) for base in found.bases):
-        return
+        return len(points) if gradients is None else 0
     size = np.abs(found.step) * np.sqrt(np.mean(np.square(slopes), axis=0))
     involved = np.flatnonzero(size > _INVOLVED * size.max()).tolist()
     names = list(dict.fromkeys(map(target.coordinate_name, involved)))

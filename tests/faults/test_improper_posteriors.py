@@ -43,6 +43,15 @@ def test_a_long_ridge_with_a_proper_prior_is_sampled(sd, method):
     assert_moments(fit.draws["a"], Y.mean() / 2, sd / np.sqrt(2))
 
 
+@pytest.mark.filterwarnings("ignore::bayesjax.ConvergenceWarning")
+def test_the_gradients_that_look_for_a_ridge_are_counted():
+    def two_modes(x):
+        return -200 * (jnp.abs(x) - 50) ** 2
+
+    fit = bj.sample(two_modes, starts=np.array([-50.0, 50, -50, 50]), method="metropolis")
+    assert 30 < fit.num_gradients < 100
+
+
 def test_a_ridge_fails_alone_in_a_batch():
     data = {"y": np.tile(Y, (64, 1)), "precision": np.r_[0, np.ones(63)]}
     fits = bj.sample_many(only_the_sum, INIT, data=data, num_draws=100, check=False)

@@ -127,7 +127,7 @@ class SweepSampler(Sampler):
         totals = {name: getattr(self.counts, name) + int(x) for name, x in amounts.items()}
         self.counts = self.counts._replace(**totals)
 
-    def warm_up(self) -> None:
+    def warm_up(self, num_transitions: int) -> None:
         target, settings = self.target, self.settings
         chains: Any = _Placing(settings.num_chains, self._place)
         if settings.exact_starts:
@@ -144,7 +144,7 @@ class SweepSampler(Sampler):
             )
             self._may_retry = thin is not None
             if thin is None:
-                refuse_level_ridge(target, self._last_window)
+                self._add(gradients=refuse_level_ridge(target, self._last_window))
                 growth = self._reaches[-1] / self._reaches[-len(self._reaches) // 3]
                 self._refuse_as_improper(growth > _ENDLESS_GROWTH)
         else:
@@ -157,7 +157,7 @@ class SweepSampler(Sampler):
 
     def _set_thin(self, thin: float) -> None:
         if thin > _SUSPECT_THIN and self.settings.num_warmup is None:
-            refuse_level_ridge(self.target, self._last_window)
+            self._add(gradients=refuse_level_ridge(self.target, self._last_window))
         self.counts = self.counts._replace(thin=min(math.ceil(thin), self.plan.max_thin))
 
     def try_out(self, draws: Trial) -> None:
