@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from bayesjax import kernels
@@ -13,8 +12,8 @@ from bayesjax.gibbs.pooling import Pools
 from bayesjax.gibbs.structure import Structure, shape_of, size_of
 from bayesjax.kernels.base import Kernel
 from bayesjax.kernels.blocks import Block
+from bayesjax.models.explanations import is_differentiable
 from bayesjax.models.hoisting import hoisted
-from bayesjax.models.lifted import Lifted
 from bayesjax.models.sites import ModelJoint, Site
 from bayesjax.models.target import Target
 
@@ -63,16 +62,8 @@ def _general_block(structure: Structure, pools: Pools, sites: list[Site]) -> tup
         mask[site.slice] = True
     # For one number, a slice mixes as well as NUTS, and compiles sooner.
     by_gradient = target.density.has_gradient or (
-        sum(map(size_of, sites)) > 1 and _is_differentiable(density, target.points[0])
+        sum(map(size_of, sites)) > 1 and is_differentiable(density, target.points[0])
     )
     kernel, description = (kernels.nuts, "NUTS") if by_gradient else (kernels.slice, "slice")
     name = ", ".join(str(site.block) for site in sites)
     return kernels.block(mask, kernel, logdensity=density, name=name), description
-
-
-def _is_differentiable(density: Lifted, x: np.ndarray) -> bool:
-    try:
-        jax.eval_shape(lambda density, x: jax.grad(density)(x), density, x)
-    except (ValueError, TypeError, NotImplementedError):
-        return False
-    return True

@@ -1,5 +1,6 @@
 """What to tell the user about a bad start, or about too few digits."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -43,6 +44,15 @@ def evaluate_at(target: "Target", x: np.ndarray, differentiate: bool = False) ->
     with precision.computing_in(target.dtype):
         result = jax.device_get(compile_once(function, target.density, x)(target.density, x))
     return result if has_gradient else (result, np.zeros_like(x))
+
+
+def is_differentiable(density: Callable[[Any], Any], x: np.ndarray) -> bool:
+    """Of a density that is a pytree. It is traced, and not run."""
+    try:
+        jax.eval_shape(lambda density, x: jax.grad(density)(x), density, x)
+    except (ValueError, TypeError, NotImplementedError):
+        return False
+    return True
 
 
 def explain_bad_start(target: "Target", x: np.ndarray) -> str:

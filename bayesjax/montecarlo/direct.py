@@ -72,7 +72,7 @@ def in_batches(function: Callable[[jax.Array], Any], key: jax.Array, sizes: Size
 
 def _count_draws(num_draws: Any) -> int:
     count = whole_number("num_draws", num_draws, 1)
-    require_memory(f"{count:,} draws", count, "Lower num_draws.")
+    require_memory(f"{count:,} draws", count, "Lower num_draws")
     return count
 
 
@@ -102,5 +102,5 @@ def _simulate(simulate: Callable[..., Any], sizes: Sizes, words: jax.Array) -> A
         return jax.vmap(simulate)(laws.many_keys(key, sizes[1]))
 
     numbers = laws.count_numbers(jax.eval_shape(simulate, unwrap_key(words)))
-    require_memory(f"{sizes[0]:,} draws", sizes[0] * numbers, "Lower num_draws.")
+    require_memory(f"{sizes[0]:,} draws", sizes[0] * numbers, "Lower num_draws")
     return in_batches(batch, unwrap_key(words), sizes)

@@ -175,7 +175,7 @@ def run_filter(
     count, steps = plan.resampler.count, jnp.arange(len(series))
     rows = len(series) if plan.keeps_history else 1
     numbers = rows * count * (laws.count_numbers(dynamics.example) + 2)
-    inputs.require_memory(f"{rows:,} x {count:,} particles", numbers, "Lower num_particles.")
+    inputs.require_memory(f"{rows:,} x {count:,} particles", numbers, "Lower num_particles")
     everyone = jnp.arange(count, dtype=np.int32)
     level = jnp.full(count, -math.log(count), float)
 

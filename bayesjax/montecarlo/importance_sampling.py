@@ -149,7 +149,7 @@ def importance(
 def _weigh(proposals: Proposals, sizes: Sizes, words: jax.Array) -> ImportanceSample:
     key, (count, batch) = unwrap_key(words), sizes
     draws, log_weights = in_batches(lambda key: proposals.draw(key, batch), key, sizes)
-    require_memory(f"{count:,} draws", laws.count_numbers(draws), "Lower num_draws.")
+    require_memory(f"{count:,} draws", laws.count_numbers(draws), "Lower num_draws")
     is_undefined = jnp.isnan(log_weights)
     return ImportanceSample(
         draws, jnp.where(is_undefined, -np.inf, log_weights), is_undefined.sum()

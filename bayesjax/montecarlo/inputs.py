@@ -1,5 +1,6 @@
 """Checks of the arguments that the Monte Carlo methods share."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,9 +10,10 @@ import numpy as np
 from bayesjax.arguments import key_words
 from bayesjax.arrays import Array, is_traced
 from bayesjax.errors import ModelError
-from bayesjax.numerics.inputs import copied_floats, require
+from bayesjax.numerics.inputs import copied_floats, require, require_room
 
-MAX_BYTES = 2**32
+# 4 GiB of float64.
+require_memory = partial(require_room, limit=2**29)
 
 
 def key_argument(key: Any) -> Array:
@@ -46,11 +48,3 @@ def as_log_weights(name: str, value: Any) -> Array:
     if not is_traced(array) and array.max() == -np.inf:
         raise ModelError(f"All of {name} give a weight of zero. At least one must be positive.")
     return array
-
-
-def require_memory(what: str, numbers: int, remedy: str) -> None:
-    if 8 * numbers > MAX_BYTES:
-        raise ModelError(
-            f"{what} would take {8 * numbers / 2**30:,.1f} GiB, and the limit is "
-            f"{MAX_BYTES // 2**30} GiB. {remedy}"
-        )

@@ -175,7 +175,7 @@ def _reject(
         return _Progress(kept, ranks[-1], progress.batches + 1, total, highest)
 
     shapes = jax.eval_shape(lambda: proposals.draw(key, 1)[0])
-    require_memory(f"{count:,} draws", count * laws.count_numbers(shapes), "Lower num_draws.")
+    require_memory(f"{count:,} draws", count * laws.count_numbers(shapes), "Lower num_draws")
     empty = jax.tree.map(lambda x: jnp.zeros((count, *x.shape[1:]), x.dtype), shapes)
     highest = _probe_tails(proposals, streams.fold(key, 0), min(batch, _NUM_PROBES))
     start = _Progress(empty, jnp.int32(0), jnp.int32(0), zero, highest)

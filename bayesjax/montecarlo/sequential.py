@@ -215,7 +215,7 @@ def _from_prior(
     _, _, (batch,), recipe = setup
     count, draw = schedule.resampler.count, batch.target.draw_prior
     numbers = _COPIES_IN_MEMORY * count * batch.target.dimension
-    inputs.require_memory(f"{count:,} particles", numbers, "Lower num_particles.")
+    inputs.require_memory(f"{count:,} particles", numbers, "Lower num_particles")
     positions = evaluate(moves.draw_prior, draw, Sizes((count,)), words)
     bridge = _bridge((batch,))
     if guide is not None:

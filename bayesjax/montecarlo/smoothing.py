@@ -79,7 +79,7 @@ def particle_smoother(
     stage = filtering.open_stage(model, params, series, words)
     dynamics = prepare(stage, model, params, series[0])
     numbers = num_paths * len(series) * laws.count_numbers(dynamics.example)
-    inputs.require_memory(f"{num_paths:,} paths", numbers, "Lower num_paths.")
+    inputs.require_memory(f"{num_paths:,} paths", numbers, "Lower num_paths")
     result = stage.run(_smooth, dynamics, plan, sizes, series, words)
     filtering.require_explained(stage, result.filtered, series)
     return warn_if_untrusted(result)

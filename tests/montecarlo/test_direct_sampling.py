@@ -159,7 +159,7 @@ def test_a_million_float32_weights_give_no_zero_and_no_overrun(scheme):
         (lambda: mc.quantile_from_grid([0, 0], [0, 2, 1]), "below the next edge"),
         (lambda: mc.quantile_from_grid([0, 0], [0, 1]), "one value for each cell"),
         (lambda: mc.quantile_from_cdf(ndtr, 1, 0), "low must be the smaller"),
-        (lambda: mc.inverse_cdf(ndtr, num_draws=10**12), "GiB"),
+        (lambda: mc.inverse_cdf(ndtr, num_draws=10**12), "the limit is"),
     ],
 )
 def test_bad_input_is_named(call, message):

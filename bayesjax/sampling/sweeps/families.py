@@ -3,7 +3,6 @@
 import contextlib
 import math
 
-import jax
 import numpy as np
 
 from bayesjax import kernels
@@ -14,6 +13,7 @@ from bayesjax.approximate.peaks import look_around
 from bayesjax.errors import ModelError
 from bayesjax.kernels.base import Kernel, LogDensity
 from bayesjax.kernels.metrics import Dense
+from bayesjax.models.explanations import is_differentiable
 from bayesjax.models.target import Target
 from bayesjax.sampling.sampler import Arrays, Report
 from bayesjax.sampling.sweeps.sweep_sampler import Plan, SweepSampler
@@ -81,7 +81,7 @@ class TemperingSampler(SweepSampler):
                 "method='tempering' needs continuous variables. Sum it out, or use method='auto'."
             )
         modes: list[Mode] = []
-        if _is_differentiable(target):
+        if is_differentiable(target.density, target.points[0]):
             modes = [] if self.settings.exact_starts else _modes_of(target)
             name, inner = "HMC", kernels.split_hmc(target.density, step_size=0.5)
         else:
@@ -142,13 +142,3 @@ def _modes_of(target: Target) -> list[Mode]:
                 peaks = look_around(objective, first, by_mass=True, effort=_SEARCH_EFFORT)
                 return [peaks.best, *peaks.rivals]
     return []
-
-
-def _is_differentiable(target: Target) -> bool:
-    try:
-        jax.eval_shape(
-            lambda density, x: density.value_and_grad(x), target.density, target.points[0]
-        )
-    except (ValueError, TypeError, NotImplementedError):
-        return False
-    return True
