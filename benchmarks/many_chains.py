@@ -18,7 +18,7 @@ from benchmarks.results import Results, Run
 from benchmarks.worker import rhat_limit, start_workers
 
 PEERS = ("blackjax_chees", "blackjax_low_rank")
-FAR_BEHIND = 10
+FAR_BEHIND = 6
 _OUR_TIME_LIMIT = 600
 
 
@@ -97,7 +97,7 @@ def main() -> None:
 
 def _parse() -> Namespace:
     parser = command_line.make_parser("benchmarks.many_chains", __doc__)
-    command_line.add_contestants(parser, (*PEERS, "blackjax_diagonal"), time_limit=20)
+    command_line.add_contestants(parser, (*PEERS, "blackjax_diagonal"), time_limit=60)
     parser.set_defaults(contestants=PEERS)
     command_line.add_subset(parser, "--models", posteriors.NAMES, "posteriors to sample")
     command_line.add_count(parser, "--chains", 256, "chains")
