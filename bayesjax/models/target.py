@@ -161,7 +161,8 @@ class Target:
         """An unconstrained vector from the prior, as a function of a key."""
         if self.joint.draw_prior is None:
             return None
-        return self.lift(self.joint.draw_prior, jax.eval_shape(jax.random.key, 0))
+        key = jax.eval_shape(jax.random.key, 0)
+        return self.lift(self.joint.draw_prior, key, name="draw_prior")
 
     def lift(self, function: Callable, *examples: Any, name: Hashable = None) -> Lifted:
         """`function(data, *args)` as a pytree function of arguments shaped like `examples`.

@@ -282,3 +282,14 @@ def unit_likelihood(x, y):
 def test_bad_input_is_named(arguments, options, message):
     with pytest.raises(bj.ModelError, match=message):
         bj.smc(*arguments, **options)
+
+
+@pytest.mark.slow
+def test_a_prior_that_changes_between_calls_is_drawn_from_afresh():
+    centre = np.zeros(())
+    model = bj.Model(mu=lambda: dist.Normal(centre, 1))
+    for value in (0.0, 50.0):
+        centre[...] = value
+        for prior in (model, {"mu": dist.Normal(value, 1)}):
+            result = bj.smc(lambda p: 0 * p["mu"], prior, num_moves=0)
+            assert result.draws["mu"].mean() == pytest.approx(value, abs=4.5 / 4000**0.5)
