@@ -117,10 +117,8 @@ class Mover:
         ]
         if kept and all(kept) and not (self._modes or is_last):
             return kept  # type: ignore[return-value]
-        self._fitted, self._modes = (
-            [Fitted.to(half, mask) for half in halves],
-            self._find_modes(before),
-        )
+        self._fitted = [Fitted.to(half, mask) for half in halves]
+        self._modes = self._find_modes(before)
         return self._fitted
 
     def _each_half(self, program: Any, bridge: Bridge, fits: Any, particles: Moving) -> Any:

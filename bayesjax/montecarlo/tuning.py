@@ -76,10 +76,11 @@ class Fitted(NamedTuple):
 
 def _gauge(particles: Moving, is_discrete: np.ndarray) -> np.ndarray:
     """A quick scale for each coordinate. The gradients show a direction that is growing stiff."""
-    spread = particles.position.std(axis=0)
+    every = max(1, len(particles.position) // _ROWS)
+    spread = particles.position[::every].std(axis=0)
     if particles.gradient is None:
         return spread
-    return np.where(is_discrete, spread, np.sqrt(spread / particles.gradient.std(axis=0)))
+    return np.where(is_discrete, spread, np.sqrt(spread / particles.gradient[::every].std(axis=0)))
 
 
 def fit_metric(particles: Moving, is_discrete: np.ndarray) -> tuple[Metric, np.ndarray]:
