@@ -2,6 +2,7 @@
 
 Each side runs in a fresh process, with its imports done and the model built before the clock
 starts, and makes four chains of 1000 draws. A row counts only if ours matches the reference.
+Later answers are held to the speed of the hand-written density, as a `Model`'s are.
 """
 
 import contextlib
@@ -13,12 +14,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import bayesjax as bj
 from benchmarks import posteriors, scoring
-from benchmarks.features.row import Row, in_fresh_process, seconds_once
+from benchmarks.features.row import Row, in_fresh_process, seconds_later, seconds_once
 from benchmarks.posteriors import adapted
 
-_GOAL = 2.0
+_GOAL, _GOAL_BY_HAND, _BY_HAND = 2.0, 0.9, "hand-written density"
 _SMALL_AND_LARGE = ("eight_schools", "radon")
 _CHAINS, _DRAWS = 4, 1000
 
@@ -40,6 +43,23 @@ def our_answer(library: str, name: str) -> float:
     if not scoring.score(adapted.report(name, draws), posterior.reference).counts:
         raise RuntimeError(f"{name} through {library} does not match its reference.")
     return seconds
+
+
+def _later_answers(library: str, name: str) -> tuple[float, float]:
+    """Through the adapter, and of the hand-written density."""
+    posterior, define = posteriors.load(name), adapted.definition(library, name)
+    data, model = posterior.data, define(**posterior.data) if library == "pymc" else None
+
+    def adapted_fit() -> Any:
+        source = bj.from_numpyro(define, **data) if model is None else bj.from_pymc(model)
+        return bj.sample(source, progress=False).draws
+
+    def by_hand() -> Any:
+        fit = bj.sample(posterior.logdensity, start, data=data, progress=False)
+        return posterior.report(fit.draws)
+
+    start = np.zeros(posterior.dimension)
+    return seconds_later(adapted_fit), seconds_later(by_hand)
 
 
 def numpyro_answer(name: str) -> tuple[float, str]:
@@ -84,3 +104,5 @@ def rows(
             answer = pymc_answer if library == "pymc" else numpyro_answer
             theirs, peer = in_fresh_process(answer, name)
             yield Row(f"from_{library}, first answer", name, peer, ours, theirs, _GOAL)
+            times = _later_answers(library, name)
+            yield Row(f"from_{library}, later answer", name, _BY_HAND, *times, _GOAL_BY_HAND)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats import gaussian_kde
 
 from bayesjax import approximate
-from benchmarks.features.row import Row, seconds_later
+from benchmarks.features.row import Row, best_seconds, seconds_later
 
 _STEPS = 10
 
@@ -31,7 +31,7 @@ def _kde_row(count: int, dimension: int) -> Row:
         f"{count:,} points and queries, {dimension}-d",
         "SciPy",
         seconds_later(lambda: approximate.kde(points)(queries)),
-        seconds_later(lambda: gaussian_kde(points.T)(queries.T)),
+        best_seconds(lambda: gaussian_kde(points.T)(queries.T)),
         2,
     )
 
@@ -65,7 +65,7 @@ def _em_rows(count: int, dimension: int, components: int, form: str) -> Iterator
     }
     for feature, (ours, peer) in jobs.items():
         with warnings.catch_warnings(action="ignore"):
-            seconds = seconds_later(ours), seconds_later(lambda peer=peer: peer.fit(x))
+            seconds = seconds_later(ours), best_seconds(lambda peer=peer: peer.fit(x))
             if ours().log_likelihood / count < peer.score(x) - 1e-4:
                 raise AssertionError(f"{feature}, {size}: scikit-learn found a better fit.")
         yield Row(feature, size, "scikit-learn", *seconds, 2)

@@ -10,7 +10,7 @@ import numpy as np
 
 import bayesjax as bj
 from bayesjax import streams
-from benchmarks.features.row import Row, seconds_later
+from benchmarks.features.row import Row, best_seconds, seconds_later
 
 _DIMENSION = 10
 _SIZES = ((4, 20_000), (1024, 200))
@@ -139,12 +139,13 @@ def _tempering(dimension: int) -> Row:
     def ours() -> np.ndarray:
         return bj.sample(_two_modes, np.zeros(dimension), method="tempering", check=False).draws
 
-    def for_1000(job: Callable[[], np.ndarray]) -> float:
+    def for_1000(timer: Callable, job: Callable[[], np.ndarray]) -> float:
         sides = []
-        seconds = seconds_later(lambda: sides.append(job().sum(axis=-1) > 15 * dimension**0.5))
+        seconds = timer(lambda: sides.append(job().sum(axis=-1) > 15 * dimension**0.5))
         return 1000 * seconds / float(bj.diagnostics.ess_bulk(sides[-1].astype(float)))
 
-    times = for_1000(ours), for_1000(lambda: _numpy_tempering(dimension, 20_000))
+    theirs = for_1000(best_seconds, lambda: _numpy_tempering(dimension, 20_000))
+    times = for_1000(seconds_later, ours), theirs
     size = f"1,000 effective draws of the mode, {dimension} dimensions"
     return Row("tempering", size, "NumPy, ladder given", *times, goal=1 if dimension < 10 else 2)
 

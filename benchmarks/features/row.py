@@ -47,6 +47,11 @@ def seconds_once(job: Callable[[], Any]) -> float:
 def seconds_later(job: Callable[[], Any]) -> float:
     """The best of the calls after the first, repeated for a fifth of a second."""
     seconds_once(job)
+    return best_seconds(job)
+
+
+def best_seconds(job: Callable[[], Any]) -> float:
+    """`seconds_later` for a job that compiles and imports nothing, so that its first call counts."""
     times = [seconds_once(job)]
     while sum(times) < _SECONDS_OF_REPEATS and len(times) < 200:
         times.append(seconds_once(job))
