@@ -16,6 +16,7 @@ _NEARLY_GAUSSIAN = 0.3
 _SMALL_GAIN = 1.1
 # A slope is gentle if a window's moves along it are worth less than this in log density.
 _GENTLE_RISE, _MAX_WINDOWS_ON_SLOPES = 1.0, 20
+_CHAINS_PER_RESTLESS = 33
 _BRISK_ESS_PER_DRAW, _MAX_EXTENSION = 0.3, 1.5
 
 
@@ -25,6 +26,7 @@ class Arrival:
     def __init__(self, log_density: np.ndarray) -> None:
         self._heights = log_density.astype(np.float64)
         self._calm_windows = np.zeros(log_density.shape, int)
+        self._has_rested = np.zeros(log_density.shape, bool)
         self._was_gentle: np.ndarray | bool = True
         self._patience = _MAX_WINDOWS_ON_SLOPES
 
@@ -40,7 +42,11 @@ class Arrival:
         has_its_scale = (late.step_size.max(axis=1) > 1e-3) & (late.step_size.min(axis=1) < 2)
         is_calm = is_level & has_its_scale & (window.info.moved.sum(axis=1) > 1)
         self._heights, self._calm_windows = heights, np.where(is_calm, self._calm_windows + 1, 0)
-        is_complete = bool(np.all(self._calm_windows >= np.where(behind, 3, 1)))
+        is_resting = self._calm_windows >= np.where(behind, 3, 1)
+        self._has_rested |= is_resting
+        # Among hundreds of chains that have all arrived, some are restless in every window.
+        by_chance = len(heights) // _CHAINS_PER_RESTLESS
+        is_complete = bool(self._has_rested.all() and np.sum(~is_resting) <= by_chance)
         if self._is_on_gentle_slope(window) and is_complete and self._patience:
             self._patience -= 1
             return False

@@ -78,6 +78,14 @@ def test_exact_starts_warm_up_in_groups_of_bounded_size(monkeypatch):
         bj.sample(log_gamma, starts=starts)
 
 
+def test_many_exact_starts_do_not_wait_to_be_calm_all_at_once():
+    starts = 3 * np.random.default_rng(0).normal(size=(2000, 3))
+    options = {"starts": starts, "num_draws": 1, "check": False}
+    fit = bj.sample(lambda x: -3 * jnp.log1p(x**2 / 5).sum(), **options)
+    assert fit.num_warmup < 500
+    assert stats.kstest(fit.draws[:, 0].ravel(), stats.t(5).cdf).pvalue > 1e-4
+
+
 def test_superchains_that_remember_their_starts_are_not_passed():
     generator = np.random.default_rng(0)
     memory = np.repeat(generator.normal(size=(16, 1, 20)), 64, axis=0)
