@@ -143,7 +143,8 @@ def _family(response: _Response, candidates: np.ndarray) -> _Family | None:
 def _compatible(families: list[_Family]) -> list[_Family]:
     """A child has its steepest scale, and is nobody's parent. Higher families wait a layer."""
     parents = [np.append(family.prior.parents, family.scale) for family in families]
-    taken, kept = np.concat([[-1], *parents]), []
+    taken = np.concat([[-1], *parents])
+    kept: list[_Family] = []
     for family in sorted(families, key=lambda family: -abs(family.exponent)):
         if not np.isin(family.children, taken).any():
             taken, kept = np.append(taken, family.children), [*kept, family]

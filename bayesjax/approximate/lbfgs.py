@@ -68,11 +68,11 @@ def two_loop(gradient: np.ndarray, pairs: Sequence[tuple], first_guess: Callable
     """The inverse Hessian times one gradient, or times each row of several."""
     direction, shares = gradient, []
     for move, change, bend in reversed(pairs):
-        shares.append(np.vecdot(move, direction, keepdims=True) / bend)
+        shares.append(np.vecdot(move, direction)[..., None] / bend)
         direction = direction - shares[-1] * change
     direction = first_guess(direction)
     for (move, change, bend), share in zip(pairs, reversed(shares), strict=True):
-        direction += (share - np.vecdot(change, direction, keepdims=True) / bend) * move
+        direction += (share - np.vecdot(change, direction)[..., None] / bend) * move
     return direction
 
 

@@ -107,7 +107,8 @@ def _dispersed(
     images = [np.where(objective.bounded, mode, -mode), reverse, swapped, 2 * init - mode]
     images = [image for image in images if not np.array_equal(image, mode)]
     way = np.maximum(1, np.abs(mode - init))
-    radii = np.geomspace(*np.transpose([_FROM_INIT, _FROM_MODE]), max(count // 4 - 1, 2))
+    nearest, furthest = np.transpose([_FROM_INIT, _FROM_MODE])
+    radii = np.geomspace(nearest, furthest, max(count // 4 - 1, 2))
     widths = radii[:, :, None] * np.stack([way, home.sd])
     widths = np.where(objective.bounded, np.minimum(widths, _WIDEST_BOUNDED), widths)
     offsets = widths * generator.standard_normal(widths.shape)

@@ -50,9 +50,9 @@ def climb_together(
         ahead[is_active] = times(gradients, factor)
         gains = (heights > values)[:, None]
         moves, change = (np.where(gains, x, 0) for x in (share * moves, slopes - ahead))
-        bend = np.vecdot(moves, change, keepdims=True)
+        bend = np.vecdot(moves, change)[..., None]
         pairs.append((moves, change, np.where(bend > 0, bend, np.inf)))
-        fitted = bend / np.vecdot(change, change, keepdims=True)
+        fitted = bend / np.vecdot(change, change)[..., None]
         unit = np.where(bend > 0, fitted, np.where(gains, _GROWTH * unit, unit))
         reach = share * length * np.where(gains, _GROWTH, 1 / _GROWTH)
         positions, slopes = np.where(gains, trials, positions), np.where(gains, ahead, slopes)

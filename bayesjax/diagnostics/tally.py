@@ -1,6 +1,7 @@
 """Totals of the sampler's statistics, which grow with the chains and not with the draws."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def tallied(stats: Mapping[str, np.ndarray], before: Tally) -> Tally:
         return before
     chains, draws = next(iter(stats.values())).shape
     counts = {name: np.count_nonzero(stats[name]) for name in FLAGS if name in stats}
-    after = {name: np.int64(n) + before.get(name, 0) for name, n in counts.items()}
+    after: dict[str, Any] = {name: np.int64(n) + before.get(name, 0) for name, n in counts.items()}
     after |= {"chains": np.int64(chains), "draws": np.int64(draws) + before.get("draws", 0)}
     if "moved" in stats:
         counter = np.arange(1, draws + 1) + before.get("latest_stay", np.zeros((1, 1), int))

@@ -51,7 +51,7 @@ class Replay:
         """`reader` as a function of one of `points`. `name` is as for `Target.lift`."""
         shapes = {name: x.shape[len(self.leading) :] for name, x in self.kept.items()}
         ends = np.cumsum([math.prod(shape) for shape in shapes.values()], dtype=int).tolist()
-        words = np.array(key_words(self.key))[-2:]
+        words: Any = np.array(key_words(self.key))[-2:]
 
         def at_draw(data: Any, words: jax.Array, point: jax.Array) -> Any:
             *pieces, index = jnp.split(point, ends)

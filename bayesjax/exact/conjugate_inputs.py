@@ -68,7 +68,7 @@ def regression_data(design: Any, y: Any) -> tuple[Array, Array]:
     return design, y
 
 
-def regression_prior(prior: Any, size: int) -> tuple[Array, ...]:
+def regression_prior(prior: Any, size: int) -> tuple[Array, Array, Array, Array]:
     """The fields of a `NormalInverseGamma`. Those of the usual types skip its slower checks."""
     loc, precision, *scalars = prior
     arrays = ((loc, (size,)), (precision, (size, size)))

@@ -143,7 +143,7 @@ def _of_interest(values: Iterable[tuple[str, Any]]) -> list[Any]:
     ]
 
 
-def _describe(value: Any, traced: list[jax.Array]) -> Hashable:
+def _describe(value: Any, traced: list[jax.Array]) -> Any:
     if isinstance(value, jax.core.Tracer):
         traced.append(value)
         return jax.core.Tracer

@@ -71,7 +71,7 @@ class Fitted(NamedTuple):
         ratios = _gauge(particles, is_discrete) / self.gauge
         if not np.abs(np.log(ratios)).max() < _MOST_STRETCH:
             return None
-        return self._replace(metric=replace(self.metric, scale=self.metric.scale * ratios))  # type: ignore[type-var]
+        return self._replace(metric=replace(self.metric, scale=self.metric.scale * ratios))
 
 
 def _gauge(particles: Moving, is_discrete: np.ndarray) -> np.ndarray:

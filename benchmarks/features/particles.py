@@ -33,7 +33,7 @@ def rows() -> Iterator[Row]:
         yield smoother_row(100, 20_000)
     if importlib.util.find_spec("blackjax"):
         yield smc_row(rows=50, dimension=3, particles=4000, runs=50, setting=(0.7, 2, 2))
-        yield smc_row(rows=200, dimension=20, particles=1000, runs=16, setting=(0.7, 3, 3))
+        yield smc_row(rows=200, dimension=20, particles=1000, runs=48, setting=(0.7, 3, 3))
 
 
 def series(steps: int) -> np.ndarray:

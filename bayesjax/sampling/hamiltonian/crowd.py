@@ -62,6 +62,7 @@ def _settle_under(kernel: Hamiltonian, scout: Scout) -> None:
     chains, reflex = scout.chains, Reflex.guarding(kernel.step_size)
     longest = approach.memory(chains.dimension)
     if (first := min(longest, int(scout.transitions_left) // 2)) >= approach.WINDOW:
-        scout.restart_stragglers(scout.window(kernel, first, reflex), kernel.metric.scale)
+        window = scout.window(kernel, first, reflex)
+        scout.restart_stragglers(window, np.asarray(kernel.metric.scale))
     while left := int(scout.transitions_left):
         chains.advance(kernel, chains.empty(min(left, longest), chains.dtype), reflex)

@@ -80,9 +80,8 @@ class GibbsSampler(SweepSampler):
             return
         masses = np.array([visit.log_mass(discrete) for visit in visits])
         best, is_light = masses.argmax(), masses < masses.max() - comparable_within(len(discrete))
-        lost = [
-            i for i in np.flatnonzero(is_light) if visits[i].is_apart_from(visits[best], discrete)
-        ]
+        light = np.flatnonzero(is_light).tolist()
+        lost = [i for i in light if visits[i].is_apart_from(visits[best], discrete)]
         self._move(lost, _rows(self._chains, [best]))
         self._add(restarted=len(lost))
 
