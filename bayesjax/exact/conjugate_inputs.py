@@ -77,7 +77,7 @@ def regression_prior(prior: Any, size: int) -> tuple[Array, Array, Array, Array]
         and all(isinstance(x, float | int) and 0 < x < math.inf for x in scalars)
         and precision.tobytes() == precision.T.tobytes()
     ):
-        return loc, precision, *map(float, scalars)
+        return loc, precision, float(scalars[0]), float(scalars[1])
     normal, variance = prior.given(1.0), prior.variance
     if normal.batch_shape or variance.batch_shape:
         raise ModelError("prior is a batch; it must be one distribution. For many, use jax.vmap.")
