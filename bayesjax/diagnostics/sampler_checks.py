@@ -134,7 +134,7 @@ def _boundary_hits(count: int, total: int) -> Iterator[Problem]:
     if count:
         yield Problem(
             f"The path to {share_of_draws(count, total)} met a boundary, where the log "
-            "density is -inf or NaN. This costs speed but does not bias the draws. If a parameter "
-            "is bounded, declare that with constraints=.",
+            "density is -inf or NaN. This costs speed, and a narrow corner of the boundary is "
+            "seldom visited. If a parameter is bounded, declare that with constraints=.",
             is_fatal=False,
         )

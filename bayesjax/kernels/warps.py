@@ -196,6 +196,13 @@ def images(warp: Warp, inner: Array) -> list[Image]:
     return found
 
 
+def describe(warp: Warp) -> str:
+    """The end of a sentence about a kernel."""
+    if any(isinstance(layer, Coupling) and layer.values[3].any() for layer in warp):
+        return ", with a funnel straightened"
+    return ", with skew removed" if warp else ""
+
+
 def _pulled(image: Image, log_density: Array, gradient: Array) -> tuple[Array, Array]:
     return log_density + image.log_jacobian, image.pull(gradient)
 

@@ -12,7 +12,7 @@ from bayesjax.adaptation.step_size import Reflex
 from bayesjax.cores import usable_cores
 from bayesjax.kernels.base import State
 from bayesjax.kernels.hmc import HMC
-from bayesjax.kernels.warps import Located, Warp, Warped, images, outwards, warp_of
+from bayesjax.kernels.warps import Located, Warp, Warped, describe, images, outwards, warp_of
 from bayesjax.sampling import starts
 from bayesjax.sampling.hamiltonian import crowd, necks, trial
 from bayesjax.sampling.hamiltonian.chains import Chains, with_float_width
@@ -198,7 +198,7 @@ class GradientSampler(Sampler):
         closed_shares = self._num_closed / np.maximum(self._num_drawn, 1)
         is_nested = self._has_clones and self.settings.num_chains % self._num_scouts == 0
         return Report(
-            description + ", with a funnel straightened" * bool(warp_of(kernel)),
+            description + describe(warp_of(kernel)),
             {parameter.name: name for parameter in self.target.layout.parameters},
             self._num_warmup,
             self._chains.num_gradients,
