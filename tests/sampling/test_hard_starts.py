@@ -166,4 +166,4 @@ def test_mass_lost_to_rounding_at_a_bound_is_not_passed():
 
     with pytest.warns(bj.ConvergenceWarning, match=r"\+inf"):
         fit = bj.sample(spiky_beta, 0.5, constraints=bj.constraints.unit_interval)
-    assert not any("does not bias" in problem for problem in fit.problems)
+    assert not any("met a boundary" in problem for problem in fit.problems)
