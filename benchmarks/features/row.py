@@ -51,7 +51,7 @@ def seconds_later(job: Callable[[], Any]) -> float:
 
 
 def best_seconds(job: Callable[[], Any]) -> float:
-    """`seconds_later` for a job that compiles and imports nothing, so that its first call counts."""
+    """`seconds_later` for a job that compiles and imports nothing: its first call counts too."""
     times = [seconds_once(job)]
     while sum(times) < _SECONDS_OF_REPEATS and len(times) < 200:
         times.append(seconds_once(job))
