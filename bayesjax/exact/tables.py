@@ -252,20 +252,29 @@ class Table:
 
 def sum_of(*tables: Table, name: str = "total") -> Table:
     """The law of the sum of independent variables, one from each table. A table may repeat."""
-    values: tuple[Any, ...] = (0,)
+    values: np.ndarray = np.zeros(1, int)
     probs: Array = np.ones(1)
     for table in tables:
         if not isinstance(table, Table) or len(table.names) != 1:
             raise ModelError("sum_of takes tables of one variable each. Take .marginal() first.")
         require_room("The sum", len(values) * table.probs.size, "Round the values to a grid")
-        values, places = distinct(np.add.outer(values, table._numbers(table.names[0])))
-        probs, added = alike(probs, table._joint())
-        pairs, places = (probs[:, None] * added).ravel(), places.ravel()
+        terms, (probs, added) = table._numbers(table.names[0]), alike(probs, table._joint())
+        if _is_range(values) and _is_range(terms):
+            values = np.append(values + terms[0], values[-1] + terms[1:])
+            probs = namespace(probs).convolve(probs, added)
+            continue
+        sums, places = distinct(np.add.outer(values, terms))
+        values, pairs, places = np.array(sums), (probs[:, None] * added).ravel(), places.ravel()
         if isinstance(pairs, np.ndarray):
             probs = np.bincount(places, pairs)
         else:
             probs = jax.ops.segment_sum(pairs, places, len(values))
-    return _table({name: values}, probs, ())
+    return _table({name: tuple(values.tolist())}, probs, ())
+
+
+def _is_range(values: np.ndarray) -> bool:
+    counted = values[0] + np.arange(len(values))
+    return float(values[0]).is_integer() and np.array_equal(values, counted)
 
 
 def _table(variables: dict[str, Any], probs: Array, conditions: Sequence[str]) -> Table:

@@ -39,6 +39,19 @@ def test_a_sum_of_dice_is_triangular_and_many_need_no_joint_table():
     np.testing.assert_allclose(exact.sum_of(*[DIE] * 100).variance("total"), 3500 / 12)
 
 
+def test_a_sum_of_ranges_and_other_values_matches_the_joint_table():
+    terms = {"a": [-1, 0, 1], "b": [True, False], "c": [0, 5], "d": [2.0, 3.0]}
+    tables = [
+        Table({name: x}, np.arange(1, len(x) + 1) / sum(range(len(x) + 1)))
+        for name, x in terms.items()
+    ]
+    joint = tables[0] * tables[1] * tables[2] * tables[3]
+    expected = joint.derive(total=lambda a, b, c, d: a + b + c + d).marginal("total")
+    for order in (tables, tables[::-1]):
+        assert exact.sum_of(*order).variables == expected.variables
+        np.testing.assert_allclose(exact.sum_of(*order).probs, expected.probs)
+
+
 def test_sums_that_differ_by_rounding_are_one_value():
     total = exact.sum_of(Table({"a": [0.1, 0.3]}), Table({"b": [0.0, 0.2]}))
     assert total.variables == {"total": (0.1, 0.3, 0.5)}
