@@ -40,6 +40,8 @@ _RATIOS = {
     ),
 }
 # fmt: on
+# Users' functions are traced on every call, and these have a hundred operations each.
+_traced_once = functools.partial(jax.jit, static_argnames=("shape", "dtype"), inline=True)
 
 
 def _mix(bits: jax.Array, rounds: Any = _LOWBIAS) -> jax.Array:
@@ -70,6 +72,7 @@ def _bits(key: jax.Array, index: Any, shape: tuple[int, ...]) -> tuple[jax.Array
     return high, _mix(high + first)
 
 
+@_traced_once
 def uniform(key: jax.Array, index: Any, shape: tuple[int, ...], dtype: Any) -> jax.Array:
     """The `index`-th array of `key`, on a grid that is symmetric and strictly within (0, 1)."""
     high, low = _bits(key, index, shape)
@@ -78,6 +81,7 @@ def uniform(key: jax.Array, index: Any, shape: tuple[int, ...], dtype: Any) -> j
     return high.astype(dtype) * 2.0**-32 + _centred(low >> 12, dtype) * 2.0**-52
 
 
+@_traced_once
 def normal(key: jax.Array, index: Any, shape: tuple[int, ...], dtype: Any) -> jax.Array:
     """The `index`-th array of standard normal numbers of `key`, exactly symmetric about zero.
 
