@@ -1,5 +1,10 @@
+import gc
+
 import jax
 import pytest
+
+# Tracing makes millions of short-lived objects, and each collection also walks JAX's caches.
+gc.set_threshold(100_000, 20, 20)
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def flat(position):
 @pytest.mark.parametrize(
     ("build", "metric", "dtype"),
     [
-        (bj.kernels.hmc, "diagonal", np.float64),
+        pytest.param(bj.kernels.hmc, "diagonal", np.float64, marks=pytest.mark.slow),
         (bj.kernels.split_hmc, "auto", np.float32),
         (bj.kernels.nuts, "low_rank", np.float64),
     ],

@@ -57,7 +57,12 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"thin": 3, "keep": ["rate"]}, {"num_chains": 64, "num_draws": 400}, {"until_ess": 7000}],
+    [
+        {},
+        {"thin": 3, "keep": ["rate"]},
+        {"num_chains": 64, "num_draws": 400},
+        pytest.param({"until_ess": 7000}, marks=pytest.mark.slow),
+    ],
     ids=str,
 )
 def test_a_run_stopped_every_few_calls_still_ends_with_the_same_draws(
