@@ -91,7 +91,9 @@ def test_a_curved_posterior_gets_more_transitions_for_each_draw():
 
     fit = bj.sample(banana, np.zeros(2), method="metropolis")
     assert fit.converged and fit.stats["num_steps"].min() > 2 * 10
-    assert_mean(fit.draws, [0, 1])
+    # A walk visits the arms too seldom to estimate its own error, which over keys is 0.03 and 0.06.
+    assert np.all(np.abs(fit.draws.mean(axis=(0, 1)) - [0, 1]) < 4.5 * np.array([0.03, 0.06]))
+    assert_mean(np.square(fit.draws[..., 1] - fit.draws[..., 0] ** 2), 0.25)
 
 
 @pytest.mark.slow
