@@ -31,7 +31,8 @@ _SCOUT_TRIAL = 200
 _PARTING_TIMES, _MIN_PARTING, _MAX_PARTING = 3, 8, 300
 _PARTING_ROUND = 32
 _LEAST_LANES = 16
-_ENTRIES_AT_ONCE = 2**13
+# Smaller pieces leave the threads waiting for the GIL, and larger ones leave the cache.
+_ENTRIES_AT_ONCE = 2**15
 
 
 class GradientSampler(Sampler):
@@ -153,7 +154,7 @@ class GradientSampler(Sampler):
         return {"log_density": rows.column("log_density"), **rows.info()._asdict()}
 
     def _move_outwards(self, warp: Warp, positions: np.ndarray, log_density: np.ndarray) -> None:
-        """In place, and in pieces that stay in the cache."""
+        """In place, a piece at a time."""
         chains, length, dimension = positions.shape
         across = max(_ENTRIES_AT_ONCE // (length * dimension), 1)
         along = max(_ENTRIES_AT_ONCE // dimension, 1)
