@@ -26,7 +26,7 @@ _COUNTED_CHAINS = 8
 _FIRST_WINDOW_DRAWS, _MAX_DRAWS = 48, 4000
 _MAX_WINDOW_ENTRIES = 2**22
 _MIN_USEFUL_LENGTH = 4
-_RETUNED_EXTENSION = 1.8
+_RETUNED_EXTENSION, _CURED_SHARE = 1.8, 0.25
 # A scale that has grown this much since the approach, and never settled, has no limit.
 _ENDLESS_GROWTH = 1e8
 # An HMC path that meets a wall is lost whole, where NUTS keeps the part before it. Without
@@ -174,9 +174,9 @@ class Tuner:
         self._max_steps = min(math.ceil(1.5 * self._max_steps), settle.MAX_STEPS)
         # No later window would try out new coordinates.
         if may_go_on:
-            was_warped = bool(self._scout.warp)
+            before = self._geometry.residual
             history, self._geometry = self._straightener.improve(history, self._geometry, is_steady)
-            if self._scout.warp and not was_warped:
+            if self._geometry.residual < _CURED_SHARE * before:
                 # These made up for the funnel that has now gone.
                 self._ceiling, self._extension = math.inf, 1.0
         status = readiness.assess(history, old_residual, self._geometry.residual, self._draws)
